@@ -1,0 +1,147 @@
+"""Start-up hook that lets stock fairseq run on Python 3.11 to 3.13.
+
+fairseq's commands import fairseq before they read --user-dir, so these mends cannot live in the
+plugin. A .pth file calls `install` in every interpreter, which is why this module imports next to
+nothing until one of the modules in MENDS is imported. DEEPNET_NO_HOOK=1 switches it off.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
+
+    Execute = Callable[[ModuleType], None]
+
+PLUGIN = "deepnet_fairseq"
+
+
+def _allow_config_defaults(module: ModuleType, execute: Execute) -> None:
+    """Python 3.11 refuses unhashable dataclass defaults, and these configs nest that way."""
+    import dataclasses
+
+    original = dataclasses.dataclass
+
+    def dataclass(cls: Any = None, /, **options: Any) -> Any:
+        if cls is None:
+            return lambda later: dataclass(later, **options)
+        made = original(cls, **options)
+        if made.__module__ == module.__name__ and made.__hash__ is None:
+            made.__hash__ = object.__hash__
+        return made
+
+    vars(dataclasses)["dataclass"] = dataclass
+    try:
+        execute(module)
+    finally:
+        vars(dataclasses)["dataclass"] = original
+
+
+def _lend_typing_io(module: ModuleType, execute: Execute) -> None:
+    """hydra's parser runtime imports typing.io, which Python 3.13 removed."""
+    import typing
+
+    if "typing.io" in sys.modules:
+        execute(module)
+        return
+    sys.modules["typing.io"] = typing
+    try:
+        execute(module)
+    finally:
+        del sys.modules["typing.io"]
+
+
+def _restore_find_module(module: ModuleType, execute: Execute) -> None:
+    """hydra finds its plugins with FileFinder.find_module, which Python 3.12 removed."""
+    import importlib
+    import pkgutil
+    from types import SimpleNamespace
+
+    loader = SimpleNamespace(load_module=importlib.import_module)
+
+    def walk_packages(*args: Any, **kwargs: Any) -> Iterator[tuple[Any, str, bool]]:
+        for finder, name, is_package in pkgutil.walk_packages(*args, **kwargs):
+            old_style = SimpleNamespace(find_spec=finder.find_spec, find_module=lambda _: loader)
+            yield old_style, name, is_package
+
+    execute(module)
+    vars(module)["pkgutil"] = SimpleNamespace(walk_packages=walk_packages)
+
+
+def _show_real_errors(module: ModuleType, execute: Execute) -> None:
+    """hydra reports errors with an argument that Python 3.10 removed, which buries the cause."""
+    import traceback
+
+    def print_exception(etype: Any = None, value: Any = None, tb: Any = None) -> None:
+        traceback.print_exception(value)
+
+    execute(module)
+    vars(module)["print_exception"] = print_exception
+
+
+def _resolve_plugin_by_name(module: ModuleType, execute: Execute) -> None:
+    """fairseq takes --user-dir as a path, which misses an editable or already imported plugin."""
+    import importlib
+
+    execute(module)
+    original = module.import_user_module
+
+    def import_user_module(args: Any) -> None:
+        by_name = getattr(args, "user_dir", None) == PLUGIN
+        in_checkout = os.path.isfile(f"{PLUGIN}/__init__.py")  # noqa: PTH113 (pathlib is slow)
+        if by_name and (PLUGIN in sys.modules or not in_checkout):
+            importlib.import_module(PLUGIN)
+        else:
+            # fairseq keeps its memo on whichever function has this name: now, this one.
+            original(args)
+
+    vars(module)["import_user_module"] = import_user_module
+
+
+MENDS = {
+    "antlr4": _lend_typing_io,
+    "fairseq.dataclass.configs": _allow_config_defaults,
+    "fairseq.models.transformer.transformer_config": _allow_config_defaults,
+    "fairseq.utils": _resolve_plugin_by_name,
+    "hydra._internal.utils": _show_real_errors,
+    "hydra.conf": _allow_config_defaults,
+    "hydra.core.plugins": _restore_find_module,
+}
+
+
+class MendingFinder:
+    """Lets the other finders locate a module in MENDS, and wraps its execution."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name not in MENDS:
+            return None
+        for finder in sys.meta_path:
+            if finder is self or not hasattr(finder, "find_spec"):
+                continue
+            spec = finder.find_spec(name, path, target)
+            if spec is not None:
+                if spec.loader is not None:
+                    spec.loader = self._mending_copy(spec.loader, name)
+                return spec
+        return None
+
+    @staticmethod
+    def _mending_copy(loader: Any, name: str) -> Any:
+        import copy
+
+        # A copy, since one loader may serve many modules.
+        mending = copy.copy(loader)
+        mending.exec_module = lambda module: MENDS[name](module, loader.exec_module)
+        return mending
+
+
+def install() -> None:
+    switched_off = os.environ.get("DEEPNET_NO_HOOK", "0") not in ("", "0")
+    if not switched_off and not any(isinstance(f, MendingFinder) for f in sys.meta_path):
+        sys.meta_path.insert(0, MendingFinder())

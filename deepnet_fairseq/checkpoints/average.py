@@ -1,0 +1,108 @@
+"""Checkpoint averaging, with the results of fairseq's scripts/average_checkpoints.py."""
+
+import re
+from collections import OrderedDict
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from ..errors import CheckpointError
+from ..files import staged
+from ..models import stamp
+from ..models.restoring import saved_stamp
+from ..nn.spec import Side
+from .reading import naming_failures, read_checkpoint
+
+_NAMES = {
+    "epoch": re.compile(r"checkpoint(\d+)\.pt"),
+    "update": re.compile(r"checkpoint_\d+_(\d+)\.pt"),
+    "best": re.compile(r"checkpoint\.best_.+_(-?\d+\.?\d*)\.pt"),
+}
+
+
+def select(folder: Path, kind: str, count: int, upper_bound: int | None = None) -> list[Path]:
+    """The last `count` "epoch" or "update" checkpoints, or the "best" ones, in that order."""
+    if not folder.is_dir():
+        raise CheckpointError(f"{folder} is not a folder, which --num-{kind}-checkpoints needs")
+    numbered = [
+        (float(match[1]), path)
+        for path in folder.iterdir()
+        if (match := _NAMES[kind].fullmatch(path.name))
+        and (upper_bound is None or float(match[1]) <= upper_bound)
+    ]
+    if len(numbered) < count:
+        raise CheckpointError(
+            f"{folder} has {len(numbered)} {kind} checkpoints"
+            + ("" if upper_bound is None else f" up to {upper_bound}")
+            + f", fewer than the {count} asked for"
+        )
+    highest_first = kind != "best" or _maximises(numbered[0][1])
+    return [path for _, path in sorted(numbered, reverse=highest_first)[:count]]
+
+
+def _maximises(path: Path) -> bool:
+    state = read_checkpoint(path)
+    with naming_failures(path):
+        return state["cfg"]["checkpoint"]["maximize_best_checkpoint_metric"]
+
+
+def average(inputs: Sequence[Path], output: Path) -> None:
+    """Write the first input with its weights replaced by the mean of all inputs' weights."""
+    totals: dict[str, Tensor] = OrderedDict()
+    first_stamps: list[stamp.Stamp] = []
+    for path in tqdm(inputs, desc="averaging", unit="checkpoint", disable=None):
+        state = read_checkpoint(path)
+        with naming_failures(path):
+            stamps = _stamps(state)
+        if not totals:
+            first_stamps = stamps
+            totals.update((key, _widened(value)) for key, value in state["model"].items())
+        else:
+            if mismatch := _mismatch(stamps, first_stamps, state["model"], totals):
+                raise CheckpointError(f"{path} does not match {inputs[0]}: {mismatch}")
+            for key, total in totals.items():
+                total += state["model"][key]
+        del state
+    for total in totals.values():
+        total.div_(len(inputs), rounding_mode=None if total.is_floating_point() else "floor")
+    with staged(output) as partial, partial.open("wb") as file:
+        try:
+            torch.save(read_checkpoint(inputs[0]) | {"model": totals}, file)
+        except RuntimeError as error:
+            raise CheckpointError(f"cannot write {output}: {error.__context__ or error}") from error
+
+
+def _widened(weight: Tensor) -> Tensor:
+    is_half = weight.dtype in (torch.float16, torch.bfloat16)
+    return weight.float() if is_half else weight.clone()
+
+
+def _stamps(state: dict[str, Any]) -> list[stamp.Stamp]:
+    if not any(key.endswith(stamp.STAMP_KEY) for key in state["model"]):
+        # Models of other kinds can be averaged too, on their keys and shapes alone.
+        with suppress(CheckpointError):
+            return [saved_stamp(state, side) for side in Side]
+        return []
+    return [saved_stamp(state, side) for side in Side]
+
+
+def _mismatch(
+    stamps: list[stamp.Stamp],
+    first_stamps: list[stamp.Stamp],
+    weights: dict[str, Tensor],
+    totals: dict[str, Tensor],
+) -> str | None:
+    for found, wanted in zip(stamps, first_stamps, strict=False):
+        if differences := stamp.differences(found, wanted, "here", "there"):
+            return differences
+    if lone := weights.keys() ^ totals.keys():
+        return f"only one of them has {min(lone)}"
+    for key, total in totals.items():
+        if weights[key].shape != total.shape:
+            return f"{key} is {tuple(weights[key].shape)} here and {tuple(total.shape)} there"
+    return None

@@ -1,0 +1,1 @@
+"""The `deepnet` command: one thin module for each subcommand."""

@@ -1,0 +1,17 @@
+"""Mistakes that the user can mend. Each message names the cause."""
+
+
+class DeepnetError(ValueError):
+    """Shown by the `deepnet` command as one line, without a traceback."""
+
+
+class ConfigError(DeepnetError):
+    """Options that are out of range or contradict each other."""
+
+
+class CheckpointError(DeepnetError):
+    """A checkpoint that is unreadable or belongs to another model."""
+
+
+class DataError(DeepnetError):
+    """Text, an archive or a data folder that cannot be used as it is."""

@@ -1,0 +1,132 @@
+"""The decoder, behind fairseq's interface."""
+
+from dataclasses import replace
+from typing import Any
+
+from fairseq.data import Dictionary
+from fairseq.models import FairseqIncrementalDecoder
+from torch import Tensor, nn
+
+from ..nn.attention import Context, padding_mask
+from ..nn.cache import DecodingCache
+from ..nn.spec import Side
+from .config import DeepTransformerConfig
+from .encoder import EncoderOut
+from .token_stack import TokenStack
+
+IncrementalState = dict[str, Any]
+DecoderOut = tuple[Tensor, dict[str, Any]]
+
+
+class Decoder(TokenStack, FairseqIncrementalDecoder):
+    def __init__(
+        self, cfg: DeepTransformerConfig, dictionary: Dictionary, embed_tokens: nn.Embedding
+    ) -> None:
+        super().__init__(cfg, Side.DECODER, dictionary, embed_tokens, cfg.max_target_positions)
+        self.output_projection = nn.Linear(self.spec.width, len(dictionary), bias=False)
+        if cfg.share_decoder_input_output_embed or cfg.share_all_embeddings:
+            self.output_projection.weight = embed_tokens.weight
+        else:
+            nn.init.normal_(self.output_projection.weight, std=self.spec.width**-0.5)
+        # Whether decoding steps return attention weights. A full pass does in eval mode.
+        self.need_attn = False
+
+    def forward(
+        self,
+        prev_output_tokens: Tensor,
+        encoder_out: EncoderOut,
+        incremental_state: IncrementalState | None = None,
+        features_only: bool = False,
+        **options: Any,
+    ) -> DecoderOut:
+        """(batch, target) tokens to logits, (batch, target, vocabulary). See `extract_features`."""
+        x, extra = self.extract_features(
+            prev_output_tokens, encoder_out, incremental_state, **options
+        )
+        return (x if features_only else self.output_layer(x)), extra
+
+    def output_layer(self, features: Tensor) -> Tensor:
+        return self.output_projection(features)
+
+    def extract_features(
+        self,
+        prev_output_tokens: Tensor,
+        encoder_out: EncoderOut,
+        incremental_state: IncrementalState | None = None,
+        alignment_layer: int | None = None,
+        alignment_heads: int | None = None,
+        return_all_hiddens: bool = False,
+    ) -> DecoderOut:
+        """Features, (batch, target, width); with `incremental_state`, for the last token only.
+
+        Beside them come "attn", one layer's mean cross-attention as [(batch, target, source)] or
+        [None], and "inner_states", each (target, batch, width).
+        """
+        if incremental_state is None:
+            x, contexts, restore = self._begin_full_pass(prev_output_tokens, encoder_out)
+            wants_attention = not self.training
+        else:
+            x, contexts, restore = self._begin_step(
+                prev_output_tokens, encoder_out, incremental_state
+            )
+            wants_attention = self.need_attn
+
+        alignments: list[Tensor] = []
+        if wants_attention or alignment_layer is not None:
+            layer = -1 if alignment_layer is None else alignment_layer
+            contexts[layer] = replace(contexts[layer], alignments=alignments)
+        states = [x] if return_all_hiddens else None
+        x = self.run_layers(x, contexts, states)
+
+        attention = restore(alignments[0][:, :alignment_heads].mean(1)) if alignments else None
+        inner_states = [restore(state).transpose(0, 1) for state in states or []]
+        return restore(x), {"attn": [attention], "inner_states": inner_states}
+
+    def _begin_full_pass(
+        self, tokens: Tensor, encoder_out: EncoderOut
+    ) -> tuple[Tensor, list[Context], Any]:
+        """The stack's input and contexts, and a function that undoes their layout."""
+        # Once all padding is on the right, causality hides it, and the fused kernels need no mask.
+        order = tokens.eq(self.padding_idx).byte().argsort(dim=1, stable=True)
+        way_back = order.argsort(dim=1).unsqueeze(2)
+        memory, memory_mask = _memory(encoder_out)
+        context = Context(causal=True, memory=memory, memory_mask=memory_mask)
+        return (
+            self.embed(tokens.gather(1, order)),
+            [context] * self.spec.depth,
+            lambda y: y.gather(1, way_back.expand_as(y)),
+        )
+
+    def _begin_step(
+        self, tokens: Tensor, encoder_out: EncoderOut, incremental_state: IncrementalState
+    ) -> tuple[Tensor, list[Context], Any]:
+        """Like `_begin_full_pass`, for the last token, laid out as (groups, group size, width)."""
+        cache = self.get_incremental_state(incremental_state, "cache")
+        if cache is None:
+            sentences = encoder_out["sentences"][0]
+            cache = DecodingCache(self.spec.depth, sentences, *_memory(encoder_out))
+            self.set_incremental_state(incremental_state, "cache", cache)
+        self_mask = cache.advance()
+        contexts = [
+            Context(self_mask, memory=cache.memory, memory_mask=cache.memory_mask, cache=layer)
+            for layer in cache.layers
+        ]
+        x = self.embed(tokens, last_only=True).view(-1, cache.group_size, self.spec.width)
+        return x, contexts, lambda y: y.reshape(len(tokens), 1, -1)
+
+    def reorder_incremental_state(
+        self, incremental_state: IncrementalState, new_order: Tensor
+    ) -> None:
+        cache = self.get_incremental_state(incremental_state, "cache")
+        if cache is not None:
+            cache.reorder(new_order)
+
+    # fairseq's version asks every module of every layer at every step.
+    reorder_incremental_state_scripting = reorder_incremental_state
+
+
+def _memory(encoder_out: EncoderOut) -> tuple[Tensor, Tensor]:
+    """The encoder's output, (batch, source, width), and its additive mask."""
+    memory = encoder_out["encoder_out"][0].transpose(0, 1)
+    is_padding = encoder_out["encoder_padding_mask"][0]
+    return memory, padding_mask(is_padding, memory.dtype)

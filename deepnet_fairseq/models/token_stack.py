@@ -1,0 +1,80 @@
+"""What the encoder and the decoder share: embeddings below the stack, and checked loading."""
+
+from typing import Any
+
+import torch
+from fairseq.data import Dictionary
+from fairseq.modules import PositionalEmbedding
+from torch import Tensor, nn
+
+from ..nn.combinations import COMBINATIONS
+from ..nn.dropout import Dropout
+from ..nn.schemes import SCHEMES
+from ..nn.spec import Side
+from ..nn.stack import Stack
+from . import stamp, stock
+from .config import DeepTransformerConfig, side_option, stack_spec
+
+
+def token_embedding(dictionary: Dictionary, width: int) -> nn.Embedding:
+    embedding = nn.Embedding(len(dictionary), width, padding_idx=dictionary.pad())
+    nn.init.normal_(embedding.weight, std=width**-0.5)
+    nn.init.zeros_(embedding.weight[dictionary.pad()])
+    return embedding
+
+
+class TokenStack(Stack):
+    def __init__(
+        self,
+        cfg: DeepTransformerConfig,
+        side: Side,
+        dictionary: Dictionary,
+        embed_tokens: nn.Embedding,
+        max_positions: int,
+    ) -> None:
+        spec = stack_spec(cfg, side)
+        scheme = SCHEMES[cfg.residual_scheme](spec)
+        super().__init__(scheme, COMBINATIONS[cfg.layer_combination], dictionary=dictionary)
+        self.padding_idx = dictionary.pad()
+        self._max_positions = max_positions
+        self.embed_tokens = embed_tokens
+        self.embed_scale = 1.0 if cfg.no_scale_embedding else spec.width**0.5
+        self.embed_positions = None
+        if not cfg.no_token_positional_embeddings:
+            learned = side_option(cfg, side, "learned_pos")
+            positions = PositionalEmbedding(max_positions, spec.width, self.padding_idx, learned)
+            # fairseq leaves its placeholder buffer uninitialised, so it could save a NaN.
+            for buffer in positions.buffers():
+                if buffer.numel() == 1:
+                    buffer.zero_()
+            self.embed_positions = positions
+        self.layernorm_embedding = nn.LayerNorm(spec.width) if cfg.layernorm_embedding else None
+        self.dropout_module = Dropout(spec.dropout, f"Transformer{side.value.title()}")
+        self.stamp = stamp.describe(cfg, side)
+        self.register_buffer("version", torch.tensor([3.0]))
+        self.register_buffer(stamp.STAMP_KEY, stamp.encode(self.stamp))
+
+    def max_positions(self) -> int:
+        return self._max_positions
+
+    def embed(self, tokens: Tensor, last_only: bool = False) -> Tensor:
+        """(batch, length) to (batch, length, width), or to (batch, 1, width) for the last."""
+        x = self.embed_scale * self.embed_tokens(tokens[:, -1:] if last_only else tokens)
+        if self.embed_positions is not None:
+            x = x + self.embed_positions(tokens, incremental_state={} if last_only else None)
+        if self.layernorm_embedding is not None:
+            x = self.layernorm_embedding(x)
+        return self.dropout_module(x)
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any, **kw: Any) -> None:
+        key = prefix + stamp.STAMP_KEY
+        # With neither key this is a partial update, such as EMA's, which a strict load refuses.
+        if key in state_dict or f"{prefix}version" in state_dict:
+            if key in state_dict:
+                found = stamp.decode(state_dict[key])
+            else:
+                found = stock.stamp_from_keys(state_dict, prefix)
+            stamp.require_same(found, self.stamp)
+            stock.drop_dead_copies(state_dict, prefix)
+            state_dict[key] = stamp.encode(self.stamp)
+        super()._load_from_state_dict(state_dict, prefix, *args, **kw)

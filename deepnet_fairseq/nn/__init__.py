@@ -1,0 +1,1 @@
+"""The layers, on plain PyTorch. Activations are (batch, length, width) throughout."""

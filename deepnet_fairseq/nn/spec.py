@@ -1,0 +1,70 @@
+"""Descriptions of a stack and of the places in it, shared by layers and methods."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+from torch import Tensor, nn
+
+
+class Side(Enum):
+    ENCODER = "encoder"
+    DECODER = "decoder"
+
+
+class Sublayer(Enum):
+    SELF_ATTENTION = "self-attention"
+    CROSS_ATTENTION = "cross-attention"
+    FEED_FORWARD = "feed-forward"
+
+
+class Role(Enum):
+    """What a weight matrix does in its sub-layer."""
+
+    QUERY = "query"
+    KEY = "key"
+    VALUE = "value"
+    OUTPUT = "output"
+    FFN_IN = "fc1"
+    FFN_OUT = "fc2"
+
+
+@dataclass(frozen=True)
+class StackSpec:
+    """One stack's sizes. A depth of 0 means that the model has no such stack."""
+
+    side: Side
+    encoder_depth: int
+    decoder_depth: int
+    width: int
+    ffn_width: int
+    heads: int
+    memory_width: int | None = None
+    activation: str = "relu"
+    dropout: float = 0.0
+    attention_dropout: float = 0.0
+    activation_dropout: float = 0.0
+    checkpoint_activations: bool = False
+
+    @property
+    def depth(self) -> int:
+        return self.encoder_depth if self.side is Side.ENCODER else self.decoder_depth
+
+
+@dataclass(frozen=True)
+class Site:
+    """One sub-layer of a stack. Layers count from 0."""
+
+    layer: int
+    sublayer: Sublayer
+
+
+@dataclass(frozen=True)
+class Draw:
+    """A Xavier initialisation."""
+
+    gain: float = 1.0
+    uniform: bool = False
+
+    def fill(self, matrix: Tensor) -> None:
+        xavier = nn.init.xavier_uniform_ if self.uniform else nn.init.xavier_normal_
+        xavier(matrix, gain=self.gain)

@@ -1,0 +1,53 @@
+"""A stack of layers."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from .attention import Context
+from .combinations import Combination
+from .layer import Layer
+from .schemes import Scheme
+
+
+class Stack(nn.Module):
+    """fairseq's encoder and decoder derive from this, which keeps its keys at their top level."""
+
+    def __init__(self, scheme: Scheme, combination: type[Combination], **base_args: Any) -> None:
+        super().__init__(**base_args)
+        self.scheme = scheme
+        self.spec = spec = scheme.spec
+        self.history = combination(scheme)
+        self.layers = nn.ModuleList(Layer(i, scheme, self.history) for i in range(spec.depth))
+        self.layer_norm = nn.LayerNorm(spec.width) if scheme.normalizes_first else None
+
+    def run_layers(
+        self, x: Tensor, contexts: Sequence[Context], states: list[Tensor] | None = None
+    ) -> Tensor:
+        """(batch, length, width) to the same shape, with one context for each layer.
+
+        Each layer's output is appended to `states`, if given.
+        """
+        steps = [
+            partial(self._run_layer, layer, context, states)
+            for layer, context in zip(self.layers, contexts, strict=True)
+        ]
+        x = self.history(x, steps)
+        return x if self.layer_norm is None else self.layer_norm(x)
+
+    def _run_layer(
+        self, layer: nn.Module, context: Context, states: list[Tensor] | None, x: Tensor
+    ) -> Tensor:
+        # A second run would write to the cache or the alignments again.
+        repeatable = context.cache is None and context.alignments is None
+        if self.spec.checkpoint_activations and torch.is_grad_enabled() and repeatable:
+            x = checkpoint(layer, x, context, use_reentrant=False)
+        else:
+            x = layer(x, context)
+        if states is not None:
+            states.append(x)
+        return x

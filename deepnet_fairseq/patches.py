@@ -1,0 +1,79 @@
+"""Every change that the plugin makes to fairseq and torch, each for lack of an extension point."""
+
+import argparse
+import functools
+from typing import Any
+
+import numpy as np
+import torch
+from fairseq import checkpoint_utils
+from fairseq.distributed import utils as distributed_utils
+from fairseq.trainer import Trainer
+
+from .checkpoints.reading import naming_failures
+from .models import DeepTransformerModel
+from .models.restoring import require_fit
+
+
+def apply() -> None:
+    _allow_checkpoint_types()
+    distributed_utils._broadcast_object_slow = _broadcast_object
+    Trainer.load_checkpoint = _vetting(Trainer.load_checkpoint)
+
+
+def _allow_checkpoint_types() -> None:
+    """Let `weights_only` loading accept the plain data types that fairseq saves.
+
+    Options are a Namespace, and --eval-bleu leaves NumPy counts in the meters.
+    """
+    allowed: list[Any] = [argparse.Namespace, np.ndarray, np.dtype]
+    allowed += [type(np.dtype(name)) for name in ("int32", "int64", "float32", "float64")]
+    for sample in (np.zeros(1), np.float64(0)):
+        rebuild: Any = sample.__reduce__()[0]
+        # NumPy 2 renamed the module, and a checkpoint may come from either.
+        for module in ("numpy.core.multiarray", "numpy._core.multiarray"):
+            allowed.append((rebuild, f"{module}.{rebuild.__name__}"))
+    torch.serialization.add_safe_globals(allowed)
+
+
+def _broadcast_object(obj: Any, src_rank: int, group: Any, dist_device: torch.device) -> Any:
+    """fairseq's version unpickles with torch.load, which refuses its own config objects.
+
+    This passes on only what the sending rank has already loaded safely.
+    """
+    box = [obj]
+    torch.distributed.broadcast_object_list(box, src=src_rank, group=group, device=dist_device)
+    return box[0]
+
+
+def _vetting(load_checkpoint: Any) -> Any:
+    """Show our models the whole checkpoint before the trainer uses it.
+
+    The trainer gives a model the weights alone, which don't tell a stock model's heads or
+    activation, and it replaces any error with "please ensure that the architectures match".
+    """
+
+    @functools.wraps(load_checkpoint)
+    def vetted(
+        trainer: Trainer, filename: str, reset_optimizer: bool = False, *args: Any, **kwargs: Any
+    ) -> Any:
+        model = trainer.get_model()
+        read = checkpoint_utils.load_checkpoint_to_cpu
+
+        def read_and_vet(path: str, **options: Any) -> dict[str, Any]:
+            with naming_failures(path):
+                state = read(path, **options)
+                require_fit(state, model, resumes_optimizer=not reset_optimizer)
+            if trainer.cfg.ema.store_ema:
+                # fairseq means to start a missing EMA from the weights, but deletes them first.
+                state["extra_state"].setdefault("ema", state["model"])
+            return state
+
+        if isinstance(model, DeepTransformerModel):
+            checkpoint_utils.load_checkpoint_to_cpu = read_and_vet
+        try:
+            return load_checkpoint(trainer, filename, reset_optimizer, *args, **kwargs)
+        finally:
+            checkpoint_utils.load_checkpoint_to_cpu = read
+
+    return vetted

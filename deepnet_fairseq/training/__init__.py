@@ -1,0 +1,5 @@
+"""What plugs into fairseq's trainer."""
+
+from . import adam, criterion
+
+__all__ = ["adam", "criterion"]
