@@ -13,5 +13,9 @@ class CheckpointError(DeepnetError):
     """A checkpoint that is unreadable or belongs to another model."""
 
 
+class DamagedCheckpointError(CheckpointError):
+    """A file that is not a whole checkpoint."""
+
+
 class DataError(DeepnetError):
     """Text, an archive or a data folder that cannot be used as it is."""

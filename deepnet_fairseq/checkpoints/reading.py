@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from ..errors import CheckpointError
+from ..errors import CheckpointError, DamagedCheckpointError
 
 
 @contextmanager
@@ -24,10 +24,12 @@ def naming_failures(path: Path | str) -> Iterator[None]:
         raise CheckpointError(f"cannot read {path}: {error.strerror}") from None
     except (pickle.UnpicklingError, RuntimeError, OSError, EOFError, LookupError) as error:
         if refused := re.search(r"GLOBAL (\S+)", str(error)):
-            reason = f"it holds a {refused[1]}, which is not loaded as it could run code"
-        else:
-            reason = "it is truncated, damaged or not a fairseq checkpoint"
-        raise CheckpointError(f"cannot use {path}: {reason}") from error
+            raise CheckpointError(
+                f"cannot use {path}: it holds a {refused[1]}, and loading that could run code"
+            ) from None
+        raise DamagedCheckpointError(
+            f"cannot use {path}: it is truncated, damaged or not a fairseq checkpoint"
+        ) from error
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:

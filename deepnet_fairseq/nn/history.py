@@ -10,6 +10,9 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+# Rows whose sums over all earlier blocks come from one matrix product.
+_BLOCK = 8
+
 
 class History:
     """The state of one pass through a stack. `weight` is (count, count), lower-triangular."""
@@ -17,18 +20,41 @@ class History:
     def __init__(self, weight: Tensor, like: Tensor) -> None:
         self._entries = like.new_empty(len(weight), like.numel())
         self._link = weight.to(like.dtype)
-        self._weight = self._link.detach()
+        values = self._link.detach()
+        self._weights = values, values.T.flip(0, 1).contiguous()
         self._count = 0
 
     def push(self, entry: Tensor) -> Tensor:
         """Add entry r, and return the sum over k <= r of weight[r, k] * entry k, in its shape."""
-        total, self._link = _Push.apply(entry, self._link, self._weight, self._entries, self._count)
+        total, self._link = _Push.apply(
+            entry, self._link, *self._weights, self._entries, self._count
+        )
         self._count += 1
         return total
 
 
+def _append(rows: Tensor, weight: Tensor, index: int, entry: Tensor) -> Tensor:
+    """Store `entry` as `rows[index]`, and return `weight[index] @ rows` in the entry's shape.
+
+    Reading all earlier rows for each sum would be bound by memory speed. So a block's rows first
+    hold their sums over the earlier blocks. Only in-place operations are used, which autocast
+    leaves in the stream's own precision.
+    """
+    start = index - index % _BLOCK
+    if index == start > 0:
+        block = slice(start, start + _BLOCK)
+        rows[block].addmm_(weight[block, :start], rows[:start], beta=0)
+    total = rows.new_empty(entry.shape)
+    if start > 0:
+        total.view(-1).copy_(rows[index])
+    rows[index].view(entry.shape).copy_(entry)
+    recent = slice(start, index + 1)
+    total.view(1, -1).addmm_(weight[index : index + 1, recent], rows[recent], beta=int(start > 0))
+    return total
+
+
 class _Push(torch.autograd.Function):
-    """One `History.push`.
+    """One `History.push`. Its backward pass is the same sum, over the gradients from the top down.
 
     `link` chains the pushes. Its values are never read: it exists so that autograd hands the
     gradient buffer from each push to the one before. The first link is the weight itself.
@@ -36,30 +62,32 @@ class _Push(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, entry: Tensor, link: Tensor, weight: Tensor, entries: Tensor, row: int
+        ctx: Any,
+        entry: Tensor,
+        link: Tensor,
+        weight: Tensor,
+        weight_from_top: Tensor,
+        entries: Tensor,
+        index: int,
     ) -> tuple[Tensor, Tensor]:
         ctx.set_materialize_grads(False)
-        ctx.weight, ctx.entries, ctx.row, ctx.shape = weight, entries, row, entry.shape
-        entries[row].view(entry.shape).copy_(entry)
-        total = entries.new_empty(entry.shape)
-        # With out=, autocast leaves the residual stream in its own precision.
-        torch.mv(entries[: row + 1].T, weight[row, : row + 1], out=total.view(-1))
-        return total, entries.new_empty(()).expand(entries.shape)
+        ctx.weight_from_top, ctx.entries = weight_from_top, entries
+        ctx.index, ctx.shape = index, entry.shape
+        return _append(entries, weight, index, entry), entries.new_empty(()).expand(entries.shape)
 
     @staticmethod
     @once_differentiable
     def backward(
         ctx: Any, total_grad: Tensor | None, total_grads: Tensor | None
     ) -> tuple[Tensor | None, ...]:
-        row, entries = ctx.row, ctx.entries
+        entries = ctx.entries
         if total_grads is None:
             total_grads = torch.zeros_like(entries)
-        if total_grad is not None:
-            total_grads[row].view(ctx.shape).copy_(total_grad)
-        entry_grad = entries.new_empty(ctx.shape)
-        column = ctx.weight[row:, row].contiguous()
-        torch.mv(total_grads[row:].T, column, out=entry_grad.view(-1))
-        if row > 0:
-            return entry_grad, total_grads, None, None, None
-        weight_grad = torch.mm(total_grads, entries.T, out=torch.empty_like(ctx.weight))
-        return entry_grad, weight_grad.tril_(), None, None, None
+        if total_grad is None:
+            total_grad = entries.new_zeros(ctx.shape)
+        from_top = len(entries) - 1 - ctx.index
+        entry_grad = _append(total_grads, ctx.weight_from_top, from_top, total_grad)
+        if ctx.index > 0:
+            return entry_grad, total_grads, None, None, None, None
+        weight_grad = torch.empty_like(ctx.weight_from_top).addmm_(total_grads, entries.T, beta=0)
+        return entry_grad, weight_grad.flip(0).tril_(), None, None, None, None

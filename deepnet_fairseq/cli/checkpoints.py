@@ -1,0 +1,34 @@
+"""List a run's newest whole checkpoints, or repair the folder after a kill."""
+
+import argparse
+from pathlib import Path
+
+from ..checkpoints import run_folder
+from ..errors import ConfigError
+from .options import positive
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", type=Path, help="fairseq-train's --save-dir")
+    action = parser.add_mutually_exclusive_group(required=True)
+    action.add_argument(
+        "--newest", type=positive, metavar="N", help="print up to N paths, newest first"
+    )
+    action.add_argument(
+        "--repair",
+        action="store_true",
+        help="make checkpoint_last.pt the newest whole one, and rename damaged ones to *.damaged",
+    )
+    parser.add_argument(
+        "--delete-older", action="store_true", help="with --newest, delete other numbered ones"
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    if args.newest:
+        for path in run_folder.newest(args.folder, args.newest, args.delete_older):
+            print(path)
+    elif args.delete_older:
+        raise ConfigError("--delete-older goes with --newest")
+    else:
+        run_folder.repair(args.folder)

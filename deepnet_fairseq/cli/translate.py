@@ -1,0 +1,41 @@
+"""Translate raw text from standard input, one output line for each input line."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from ..corpus.folder import DataFolder
+from ..corpus.lines import decode_lines
+from ..errors import ConfigError
+from ..evaluation.translate import Decoding, Translator
+from .options import add_encoding, language, positive
+
+_WINDOW_LINES = 10_000
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("checkpoints", type=Path, nargs="+", metavar="CHECKPOINT", help="several are an ensemble")
+    add("--data", type=Path, required=True, help="the folder that the model was trained on")
+    add("--source-lang", "-s", type=language, help="for a multilingual model")
+    add("--target-lang", "-t", type=language, help="for a multilingual model")
+    add("--beam", type=positive, default=Decoding.beam, help="default: %(default)s")
+    add(
+        "--lenpen", type=float, default=Decoding.lenpen, help="length penalty; default: %(default)s"
+    )
+    add("--batch-size", type=positive, default=Decoding.batch_size, help="default: %(default)s")
+    add("--cpu", action="store_true", help="don't use a GPU")
+    add("--already-tokenized", action="store_true", help="read and write Moses-style tokens")
+    add_encoding(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    data = DataFolder.open(args.data)
+    if args.already_tokenized and not data.model_type.needs_words:
+        raise ConfigError("--already-tokenized goes with subword-nmt; SentencePiece takes raw text")
+    decoding = Decoding(args.beam, args.lenpen, args.batch_size, args.cpu, args.already_tokenized)
+    translator = Translator(args.checkpoints, data, (args.source_lang, args.target_lang), decoding)
+    lines = decode_lines(sys.stdin.buffer, "standard input", args.encoding)
+    for translation in translator.translate(lines, 1 if sys.stdin.isatty() else _WINDOW_LINES):
+        sys.stdout.buffer.write(f"{translation}\n".encode())
+        sys.stdout.buffer.flush()

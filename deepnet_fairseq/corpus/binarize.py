@@ -1,0 +1,52 @@
+"""Segmented text to fairseq's dictionaries and datasets, through fairseq's own classes.
+
+The files equal those of `fairseq-preprocess`, which shows no progress and reads the text twice.
+"""
+
+from collections import Counter
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from fairseq.data import Dictionary, indexed_dataset
+
+from .workers import map_batches
+
+
+def build_dictionary(counts: Counter[str], threshold: int) -> Dictionary:
+    dictionary = Dictionary()
+    for piece, count in counts.items():
+        dictionary.add_symbol(piece, count)
+    dictionary.finalize(threshold=threshold)
+    return dictionary
+
+
+def piece_ids(dictionary: Dictionary, pieces: str) -> list[int]:
+    """Without the end-of-sentence id. Text that spells "<pad>" or "</s>" is an unknown word."""
+    find, unknown = dictionary.indices.get, dictionary.unk()
+    first_ordinary = dictionary.nspecial
+    return [i if (i := find(piece, -1)) >= first_ordinary else unknown for piece in pieces.split()]
+
+
+def _batch_ids(dictionary: Dictionary, lines: list[str]) -> tuple[np.ndarray, list[int]]:
+    sentences = [[*piece_ids(dictionary, line), dictionary.eos()] for line in lines]
+    ids = np.array([i for sentence in sentences for i in sentence], dtype=np.int32)
+    return ids, [len(sentence) for sentence in sentences]
+
+
+def binarize(
+    text: Path, lines: int, dictionary: Dictionary, prefix: Path, workers: int
+) -> tuple[int, int]:
+    """Write `prefix`.bin and .idx. Returns the numbers of tokens and of unknown tokens."""
+    builder = indexed_dataset.make_builder(f"{prefix}.bin", "mmap", vocab_size=len(dictionary))
+    tokens = unknown = 0
+    to_ids = partial(_batch_ids, dictionary)
+    with text.open(encoding="utf-8", newline="\n") as file:
+        for ids, lengths in map_batches(to_ids, file, workers, f"binarising {prefix.name}", lines):
+            for sentence in torch.from_numpy(ids).split(lengths):
+                builder.add_item(sentence)
+            tokens += len(ids)
+            unknown += int((ids == dictionary.unk()).sum())
+    builder.finalize(f"{prefix}.idx")
+    return tokens, unknown

@@ -1,0 +1,102 @@
+"""From users' corpora to clean training, validation and test splits."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import chain
+from pathlib import Path
+
+from ..errors import DataError
+from .cleaning import Limits, TrainingPairs, sentence_key
+from .lines import Row
+from .sources import Corpus, Pair, Reading, read_corpus
+from .text import normalize
+
+_HOLD_OUT_SEED = 1
+
+
+@dataclass(frozen=True)
+class Inputs:
+    # For each language pair, the corpora of "train", "valid" and each test set.
+    corpora: dict[Pair, dict[str, list[Corpus]]]
+    reading: Reading = Reading()
+    limits: Limits = Limits()
+    # How many training pairs become "valid" and "test".
+    hold_out: dict[str, int] = field(default_factory=dict)
+    # The splits whose text is already tokenised.
+    tokenized: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Split:
+    name: str
+    pair: Pair
+    size: int
+    tokenized: bool
+    # Rows of a source and its references. Training rows are normalised and the others raw.
+    rows: Callable[[], Iterable[Row]]
+
+    @property
+    def stem(self) -> str:
+        return f"{self.name}.{'-'.join(self.pair)}"
+
+
+def make_splits(
+    inputs: Inputs, scratch: Path, workers: int
+) -> tuple[list[Split], dict[Pair, TrainingPairs]]:
+    """No sentence of any validation or test set stays in the training data of any pair."""
+    splits = [
+        _fixed_split(name, pair, _read_whole(corpora, pair, inputs), name in inputs.tokenized)
+        for pair, named in inputs.corpora.items()
+        for name, corpora in named.items()
+        if name != "train"
+    ]
+    taken = {sentence_key(normalize(text)) for s in splits for row in s.rows() for text in row}
+
+    training = {}
+    tokenized = "train" in inputs.tokenized
+    for pair, named in inputs.corpora.items():
+        if "train" in named:
+            rows = chain.from_iterable(_training_rows(c, pair, inputs) for c in named["train"])
+            training[pair] = TrainingPairs("-".join(pair), rows, inputs.limits, scratch, workers)
+            for name, size in inputs.hold_out.items():
+                held = training[pair].hold_out(size, taken, _HOLD_OUT_SEED)
+                splits.append(_fixed_split(name, pair, held, tokenized))
+    for pair, pairs in training.items():
+        pairs.drop_overlap(taken)
+        if len(pairs) == 0:
+            reasons = ", ".join(f"{rule} {n}" for rule, n in pairs.dropped.items() if n)
+            raise DataError(f"cleaning left no training pair of {pairs.name}: {reasons}")
+        splits.append(Split("train", pair, len(pairs), tokenized, pairs.rows))
+    return splits, training
+
+
+def _fixed_split(name: str, pair: Pair, rows: list[Row], tokenized: bool) -> Split:
+    return Split(name, pair, len(rows), tokenized, lambda: rows)
+
+
+def _require_text(rows: Iterator[Row | None], corpus: Corpus) -> Iterator[Row | None]:
+    for first in rows:
+        return chain([first], rows)
+    raise DataError(f"there is no text in {' or '.join(map(str, corpus))}")
+
+
+def _training_rows(corpus: Corpus, pair: Pair, inputs: Inputs) -> Iterator[Row | None]:
+    """Each translation of a source is a pair of its own."""
+    for row in _require_text(read_corpus(corpus, pair, inputs.reading, strict=False), corpus):
+        if row is None or len(row) == 2:
+            yield row
+        else:
+            yield from ((row[0], target) for target in row[1:])
+
+
+def _read_whole(corpora: list[Corpus], pair: Pair, inputs: Inputs) -> list[Row]:
+    rows: list[Row] = []
+    for corpus in corpora:
+        found = _require_text(read_corpus(corpus, pair, inputs.reading, strict=True), corpus)
+        rows += filter(None, found)
+        if len(rows[-1]) != len(rows[0]):
+            raise DataError(
+                f"{corpus[0]} has {len(rows[-1]) - 1} reference(s) and {corpora[0][0]} has "
+                f"{len(rows[0]) - 1}; make them separate test sets with NAME=..."
+            )
+    return rows

@@ -1,0 +1,149 @@
+"""The two subword models, behind one interface."""
+
+import contextlib
+import io
+import random
+import re
+import sys
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from ..errors import DataError
+from .workers import progress
+
+# These bound the memory of learning a model, whatever the size of the corpus.
+SENTENCEPIECE_SAMPLE_BYTES = 32_000_000
+BPE_WORD_TYPES = 250_000
+_CACHED_WORDS = 200_000
+
+
+def _lines(paths: Sequence[Path]) -> Iterator[str]:
+    for path in paths:
+        with path.open(encoding="utf-8", newline="\n") as file:
+            yield from file
+
+
+class SubwordModel:
+    """Turns a sentence into pieces between spaces, and back."""
+
+    # Whether the model works on words, so that text is tokenised first.
+    needs_words: bool
+
+    def __init__(self, path: Path) -> None:
+        raise NotImplementedError
+
+    @staticmethod
+    def file_name(language: str | None) -> str:
+        """A joint model (None) has the name that fairseq's `from_pretrained` looks for."""
+        raise NotImplementedError
+
+    @staticmethod
+    def learn(texts: Sequence[Path], size: int, output: Path, workers: int) -> None:
+        raise NotImplementedError
+
+    def encode(self, sentence: str) -> str:
+        raise NotImplementedError
+
+    def decode(self, pieces: str) -> str:
+        raise NotImplementedError
+
+
+class SentencePiece(SubwordModel):
+    needs_words = False
+
+    def __init__(self, path: Path) -> None:
+        import sentencepiece
+
+        try:
+            self._model = sentencepiece.SentencePieceProcessor(model_proto=path.read_bytes())
+        except RuntimeError as error:
+            raise DataError(f"{path} is not a whole SentencePiece model") from error
+
+    @staticmethod
+    def file_name(language: str | None) -> str:
+        return f"sentencepiece.{language or 'bpe'}.model"
+
+    @staticmethod
+    def learn(texts: Sequence[Path], size: int, output: Path, workers: int) -> None:
+        import sentencepiece
+
+        share = SENTENCEPIECE_SAMPLE_BYTES / sum(path.stat().st_size for path in texts)
+        chance = random.Random(1)
+        model = io.BytesIO()
+        try:
+            sentencepiece.SentencePieceTrainer.train(
+                sentence_iterator=(line[:-1] for line in _lines(texts) if chance.random() < share),
+                model_writer=model,
+                model_type="bpe",
+                vocab_size=size,
+                hard_vocab_limit=False,
+                character_coverage=1.0,
+                # The default, NFKC, would turn Chinese punctuation into ASCII for good.
+                normalization_rule_name="identity",
+                num_threads=workers,
+                minloglevel=2,
+            )
+        except (RuntimeError, ValueError) as error:
+            if needed := re.search(r"required_chars\. \d+ vs (\d+)", str(error)):
+                raise DataError(
+                    f"--vocab-size {size} is too small: the characters alone need {needed[1]}"
+                ) from None
+            raise DataError(f"SentencePiece could not learn from the text: {error}") from None
+        output.write_bytes(model.getvalue())
+
+    def encode(self, sentence: str) -> str:
+        return " ".join(self._model.encode(sentence, out_type=str))
+
+    def decode(self, pieces: str) -> str:
+        return pieces.replace(" ", "").replace("\u2581", " ").strip()
+
+
+class SubwordNmt(SubwordModel):
+    needs_words = True
+
+    def __init__(self, path: Path) -> None:
+        from subword_nmt.apply_bpe import BPE
+
+        with path.open(encoding="utf-8") as codes:
+            self._model = BPE(codes)
+
+    @staticmethod
+    def file_name(language: str | None) -> str:
+        return "bpecodes" if language is None else f"bpecodes.{language}"
+
+    @staticmethod
+    def learn(texts: Sequence[Path], size: int, output: Path, workers: int) -> None:
+        from subword_nmt.learn_bpe import learn_bpe
+
+        words: Counter[str] = Counter()
+        with progress("counting words") as bar:
+            for line in _lines(texts):
+                words.update(line.split())
+                bar.update()
+                if len(words) > 16 * BPE_WORD_TYPES:
+                    words = Counter(dict(words.most_common(8 * BPE_WORD_TYPES)))
+        frequent = [f"{word} {count}" for word, count in words.most_common(BPE_WORD_TYPES)]
+        del words
+        codes = io.StringIO()
+        # Its progress bar redraws ten times a second, which would flood a log.
+        with contextlib.redirect_stderr(sys.stderr if sys.stderr.isatty() else io.StringIO()):
+            if any(entry.index(" ") > 1 for entry in frequent):
+                learn_bpe(frequent, codes, size, is_dict=True)
+        if codes.getvalue().count("\n") < 2:
+            raise DataError("the training text is too small to learn a single BPE merge from")
+        output.write_text(codes.getvalue(), encoding="utf-8")
+
+    def encode(self, sentence: str) -> str:
+        if len(self._model.cache) > _CACHED_WORDS:
+            self._model.cache.clear()
+        return self._model.segment(sentence)
+
+    def decode(self, pieces: str) -> str:
+        return f"{pieces} ".replace("@@ ", "").strip()
+
+
+SUBWORD_MODELS: dict[str, type[SubwordModel]] = {
+    "sentencepiece": SentencePiece,
+    "subword-nmt": SubwordNmt,
+}

@@ -1,0 +1,1 @@
+"""Translating raw text, and scoring translations."""

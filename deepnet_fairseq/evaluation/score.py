@@ -1,0 +1,117 @@
+"""BLEU and chrF, through sacreBLEU."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..corpus.sources import read_parallel
+from ..corpus.text import HAN, KANA, base_language
+from ..corpus.words import Moses
+from ..errors import ConfigError, DataError
+
+_HYPHEN = re.compile(r"(\S)-(\S)")
+_LABELS = {
+    "tokenized": "tokenised BLEU",
+    "compound-split": "compound-split tokenised BLEU",
+}
+PAPER_STYLES = tuple(_LABELS)
+
+Corpus = Sequence[str]
+
+
+@dataclass(frozen=True)
+class Scoring:
+    language: str | None = None
+    tokenize: str | None = None
+    lowercase: bool = False
+    # One of PAPER_STYLES, to add the BLEU that the papers report.
+    paper_style: str | None = None
+    encoding: str | None = None
+
+
+def score(
+    systems: Sequence[Path], references: Sequence[Path], how: Scoring
+) -> list[dict[str, Any]]:
+    """Each system's scores. After the first system, each has a p-value against that one."""
+    from sacrebleu.metrics import BLEU, CHRF
+
+    if how.paper_style and not how.language:
+        raise ConfigError("--paper-bleu needs --target-lang, for the Moses tokeniser")
+    outputs, refs = _read(systems, references, how.encoding)
+    tokenize = how.tokenize or _tokenizer(how.language, refs[0])
+    metrics = {
+        "BLEU": BLEU(how.lowercase, tokenize=tokenize),
+        "chrF": CHRF(lowercase=how.lowercase),
+    }
+    columns = {name: _measure(metric, outputs, refs) for name, metric in metrics.items()}
+    if how.paper_style and how.language:
+        split = how.paper_style == "compound-split"
+        multi_bleu = BLEU(how.lowercase, force=True, tokenize="none", smooth_method="none")
+        outputs, refs = (
+            [paper_tokens(corpus, how.language, split) for corpus in corpora]
+            for corpora in (outputs, refs)
+        )
+        note = {"note": "not comparable with sacreBLEU"}
+        columns[_LABELS[how.paper_style]] = [r | note for r in _measure(multi_bleu, outputs, refs)]
+    return [
+        {"system": str(path), "scores": {name: column[index] for name, column in columns.items()}}
+        for index, path in enumerate(systems)
+    ]
+
+
+def _read(
+    systems: Sequence[Path], references: Sequence[Path], encoding: str | None
+) -> tuple[list[Corpus], list[Corpus]]:
+    columns: list[Corpus] = list(
+        zip(*read_parallel([*systems, *references], encoding), strict=True)
+    )
+    if not columns or not any(line.strip() for ref in columns[len(systems) :] for line in ref):
+        raise DataError(f"there is no text in {references[0]}")
+    return columns[: len(systems)], columns[len(systems) :]
+
+
+def _tokenizer(language: str | None, reference: Corpus) -> str:
+    """sacreBLEU's own Japanese tokeniser needs MeCab, so that language is scored by character."""
+    if language is None:
+        letters = "".join(filter(str.isalpha, "".join(reference)))
+        if len(re.findall(f"[{KANA}]", letters)) > len(letters) / 5:
+            language = "ja"
+        elif len(re.findall(f"[{HAN}]", letters)) > len(letters) / 3:
+            language = "zh"
+    return {"zh": "zh", "ja": "char"}.get(base_language(language or ""), "13a")
+
+
+def paper_tokens(corpus: Corpus, language: str, split_compounds: bool) -> list[str]:
+    """Moses tokens. The DLCL authors also replace Unicode punctuation and split at hyphens."""
+    from sacremoses import MosesPunctNormalizer
+
+    moses, punctuation = Moses(base_language(language)), MosesPunctNormalizer()
+    plain = map(moses.join, corpus)
+    if not split_compounds:
+        return [moses.split(line) for line in plain]
+    tokenized = (moses.split(punctuation.replace_unicode_punct(line)) for line in plain)
+    return [_HYPHEN.sub(r"\1 ##AT##-##AT## \2", line) for line in tokenized]
+
+
+def _measure(metric: Any, outputs: list[Corpus], refs: list[Corpus]) -> list[dict[str, Any]]:
+    from sacrebleu.significance import PairedTest
+
+    if len(outputs) == 1:
+        result = metric.corpus_score(outputs[0], refs)
+        return [{"score": result.score, "signature": str(metric.get_signature())}]
+    named = [(str(index), output) for index, output in enumerate(outputs)]
+    signatures, table = PairedTest(named, {"metric": metric}, refs, test_type="bs")()
+    ((name, signature),) = signatures.items()
+    results: list[Any] = table[name]
+    return [
+        {
+            "score": result.score,
+            "signature": str(signature),
+            "ci95": float(result.ci),
+            # sacreBLEU's test counts only larger differences, so it finds a copy significant.
+            "p_value": 1.0 if index and output == outputs[0] else result.p_value,
+        }
+        for index, (output, result) in enumerate(zip(outputs, results, strict=True))
+    ]

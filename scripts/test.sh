@@ -1,0 +1,16 @@
+#!/usr/bin/env bash
+# Sets up .venv if needed, and runs every check. Arguments go to pytest.
+set -euo pipefail
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+cd "$ROOT"
+# shellcheck source=scripts/environment.sh
+source scripts/environment.sh
+use_environment test
+
+ruff check .
+ruff format --check --quiet .
+mypy
+shellcheck --external-sources --check-sourced .ci/run scripts/*.sh examples/*.sbatch
+shellcheck --shell bash examples/*/settings.sh
+pytest --numprocesses auto --maxprocesses 8 --dist worksteal "$@"
