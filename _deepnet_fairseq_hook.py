@@ -44,7 +44,7 @@ def _allow_config_defaults(module: ModuleType, execute: Execute) -> None:
 
 
 def _lend_typing_io(module: ModuleType, execute: Execute) -> None:
-    """hydra's parser runtime imports typing.io, which Python 3.13 removed."""
+    """hydra's parser and its runtime import typing.io, which Python 3.13 removed."""
     import typing
 
     if "typing.io" in sys.modules:
@@ -112,6 +112,8 @@ MENDS = {
     "hydra._internal.utils": _show_real_errors,
     "hydra.conf": _allow_config_defaults,
     "hydra.core.plugins": _restore_find_module,
+    "hydra.grammar.gen.OverrideLexer": _lend_typing_io,
+    "hydra.grammar.gen.OverrideParser": _lend_typing_io,
 }
 
 
@@ -119,6 +121,10 @@ class MendingFinder:
     """Lets the other finders locate a module in MENDS, and wraps its execution."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if sys.meta_path[0] is not self and self in sys.meta_path:
+            # pytest puts its own finder first, and would load hydra, a plugin of its, unmended.
+            sys.meta_path.remove(self)
+            sys.meta_path.insert(0, self)
         if name not in MENDS:
             return None
         for finder in sys.meta_path:

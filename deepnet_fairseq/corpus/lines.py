@@ -2,6 +2,7 @@
 
 import codecs
 import logging
+import sys
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import repeat, zip_longest
@@ -64,7 +65,8 @@ def _trim(line: str, name: str, number: int) -> str:
 
 
 def _decode(stream: IO[bytes], name: str, fallback: str | None) -> Iterator[str]:
-    read = stream.readline if stream.isatty() else stream.read
+    typed = stream is getattr(sys.stdin, "buffer", None) and stream.isatty()
+    read = stream.readline if typed else stream.read
     block = read(_BLOCK_BYTES)
     encoding = next((codec for mark, codec in _MARKS.items() if block.startswith(mark)), None)
     if encoding is None and fallback is not None and "\n".encode(fallback) != b"\n":

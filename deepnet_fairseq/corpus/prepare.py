@@ -58,7 +58,7 @@ def prepare(
         splits, training = make_splits(inputs, scratch, workers)
         texts = [text for split in splits for text in _write_words(split, folder, scratch, workers)]
         if isinstance(vocabulary, Vocabulary):
-            _learn_models(folder, texts, vocabulary.size, workers)
+            _learn_models(folder, texts, vocabulary.size)
         counts = _segment(folder, texts, workers)
         if isinstance(vocabulary, Vocabulary):
             _write_dictionaries(folder, counts, vocabulary)
@@ -107,14 +107,14 @@ def _write_words(split: Split, folder: DataFolder, scratch: Path, workers: int) 
     return texts
 
 
-def _learn_models(folder: DataFolder, texts: list[_Text], size: int, workers: int) -> None:
+def _learn_models(folder: DataFolder, texts: list[_Text], size: int) -> None:
     by_model = defaultdict(list)
     for text in texts:
         if text.split.name == "train":
             by_model[folder.model_path(text.language)].append(text.path)
     for model_path, paths in by_model.items():
         logger.info(f"learning {model_path.name}")
-        folder.model_type.learn(paths, size, model_path, workers)
+        folder.model_type.learn(paths, size, model_path)
 
 
 def _encode(model: SubwordModel, lines: list[str]) -> tuple[bytes, Counter[str]]:

@@ -39,7 +39,7 @@ class SubwordModel:
         raise NotImplementedError
 
     @staticmethod
-    def learn(texts: Sequence[Path], size: int, output: Path, workers: int) -> None:
+    def learn(texts: Sequence[Path], size: int, output: Path) -> None:
         raise NotImplementedError
 
     def encode(self, sentence: str) -> str:
@@ -65,7 +65,7 @@ class SentencePiece(SubwordModel):
         return f"sentencepiece.{language or 'bpe'}.model"
 
     @staticmethod
-    def learn(texts: Sequence[Path], size: int, output: Path, workers: int) -> None:
+    def learn(texts: Sequence[Path], size: int, output: Path) -> None:
         import sentencepiece
 
         share = SENTENCEPIECE_SAMPLE_BYTES / sum(path.stat().st_size for path in texts)
@@ -81,7 +81,6 @@ class SentencePiece(SubwordModel):
                 character_coverage=1.0,
                 # The default, NFKC, would turn Chinese punctuation into ASCII for good.
                 normalization_rule_name="identity",
-                num_threads=workers,
                 minloglevel=2,
             )
         except (RuntimeError, ValueError) as error:
@@ -113,7 +112,7 @@ class SubwordNmt(SubwordModel):
         return "bpecodes" if language is None else f"bpecodes.{language}"
 
     @staticmethod
-    def learn(texts: Sequence[Path], size: int, output: Path, workers: int) -> None:
+    def learn(texts: Sequence[Path], size: int, output: Path) -> None:
         from subword_nmt.learn_bpe import learn_bpe
 
         words: Counter[str] = Counter()

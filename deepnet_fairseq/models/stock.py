@@ -36,7 +36,7 @@ def stamp_from_keys(weights: dict[str, Tensor], prefix: str) -> stamp.Stamp:
 
 def stamp_from_checkpoint(state: dict[str, Any], side: Side) -> stamp.Stamp:
     """The stamp that a stock checkpoint would have, from the configuration saved in it."""
-    saved = state["cfg"]["model"] if state.get("cfg") else state.get("args") or {}
+    saved = (state.get("cfg") or {}).get("model") or state.get("args") or {}
     options = vars(saved) if isinstance(saved, Namespace) else dict(saved)
     arch = options.get("_name") or options.get("arch")
     if ARCH_MODEL_NAME_REGISTRY.get(arch) != "transformer":

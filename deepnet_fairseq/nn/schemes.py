@@ -93,10 +93,7 @@ class DeepNorm(PostNorm):
 
 
 def deepnorm_constants(side: Side, encoder_depth: int, decoder_depth: int) -> tuple[float, float]:
-    """Alpha and beta for one stack of a model with these depths."""
-    if not encoder_depth or not decoder_depth:
-        depth = encoder_depth + decoder_depth
-        return (2 * depth) ** 0.25, (8 * depth) ** -0.25
+    """Alpha and beta for one stack of an encoder-decoder with these depths."""
     if side is Side.DECODER:
         return (3 * decoder_depth) ** 0.25, (12 * decoder_depth) ** -0.25
     growth = (encoder_depth**4 * decoder_depth) ** (1 / 16)

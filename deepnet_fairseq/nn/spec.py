@@ -30,7 +30,7 @@ class Role(Enum):
 
 @dataclass(frozen=True)
 class StackSpec:
-    """One stack's sizes. A depth of 0 means that the model has no such stack."""
+    """One stack's sizes, with both depths, as a scheme's constants can depend on either."""
 
     side: Side
     encoder_depth: int

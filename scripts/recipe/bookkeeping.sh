@@ -57,6 +57,8 @@ finished() {
 # A short name for the present state of a file that a later stage depends on.
 fingerprint() { [[ ! -f $1 ]] || cksum <"$1"; }
 
+data_fingerprint() { [[ ! -f $DATA/deepnet.json ]] || cat -- "$DATA"/{deepnet.json,dict.*} | cksum; }
+
 # require FILE STAGE stops unless that stage has left the file.
 require() {
   [[ -n $DRY_RUN || -e $1 ]] || die "there is no $1; run the stage $2 first"

@@ -116,7 +116,7 @@ test_sets() {
 stage_generate() {
   local name direction output command words
   require "$RUN/average.pt" average
-  [[ -n $DRY_RUN ]] || matches "$RUN/train.data" "$(fingerprint "$DATA/deepnet.json")" ||
+  [[ -n $DRY_RUN ]] || matches "$RUN/train.data" "$(data_fingerprint)" ||
     die "$RUN was trained on other data than $DATA; run the stage train with --restart"
   choose_task
   lock "$RUN/lock"

@@ -54,7 +54,7 @@ stage_train() {
   )
   # A run may go on for longer or on other hardware. Any other change makes it another run.
   local identity=("${method[@]}" "${EXTRA_FLAGS[@]}" tokens-per-update "$TOKENS_PER_UPDATE")
-  identity+=(data "$(fingerprint "$DATA/deepnet.json")")
+  identity+=(data "$(data_fingerprint)")
   local outcome=("${identity[@]}" "$MAX_UPDATE" "$MAX_EPOCH")
   local command=(
     "${LAUNCHER[@]}" fairseq-train "$DATA" "${method[@]}" "${BATCH_FLAGS[@]}" "${LENGTH_FLAGS[@]}"
@@ -72,7 +72,7 @@ stage_train() {
   fi
   lock "$RUN/lock"
   claim "$checkpoints" "$RUN/train.settings" "${identity[@]}"
-  record "$RUN/train.data" "$(fingerprint "$DATA/deepnet.json")"
+  record "$RUN/train.data" "$(data_fingerprint)"
   if ! finished "$RUN/train.done" "$checkpoints/checkpoint_last.pt" "${outcome[@]}"; then
     [[ ! -d $checkpoints ]] || run deepnet checkpoints "$checkpoints" --repair
     # glibc otherwise hands each large tensor back to the kernel, and faults it in again.

@@ -1,0 +1,51 @@
+import os
+
+# Before torch loads: the tests run side by side, and compare float32 results bit for bit.
+os.environ.update(OMP_NUM_THREADS="1", CUDA_VISIBLE_DEVICES="")
+os.environ.pop("DEEPNET_DOWNLOADS", None)
+
+import pytest
+import torch
+from hypothesis import settings
+from support import commands, corpus
+
+settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def text(tmp_path_factory):
+    """A folder with train, valid and test, each as .en and .de."""
+    folder = tmp_path_factory.mktemp("text")
+    pairs = corpus.pairs(640)
+    for name, rows in {"train": pairs[:600], "valid": pairs[600:620], "test": pairs[620:]}.items():
+        corpus.write_pair(folder / name, rows)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def data(text, tmp_path_factory):
+    out = tmp_path_factory.mktemp("prepared") / "data"
+    commands.run(
+        "deepnet prepare -s en -t de --vocab-size 200 --out",
+        *(out, "--train", text / "train", "--valid", text / "valid", "--test", text / "test"),
+    )
+    return out
+
+
+@pytest.fixture(scope="session")
+def trained(data, tmp_path_factory):
+    """The checkpoint folder of a DeepNorm model that has learned the toy language."""
+    folder = tmp_path_factory.mktemp("trained")
+    commands.train(
+        data,
+        folder,
+        "--encoder-embed-dim 32 --encoder-ffn-embed-dim 64 --dropout 0.02 --lr 1e-2",
+        "--max-epoch 25 --save-interval 5 --validate-interval 5 --max-update 0",
+    )
+    return folder

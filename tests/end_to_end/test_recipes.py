@@ -1,0 +1,120 @@
+"""Every recipe, through its real stages, at tiny size."""
+
+import re
+import runpy
+
+import pytest
+from support.archives import write_downloads
+from support.commands import ROOT, run_fresh
+
+from deepnet_fairseq.corpus.download import read_list
+
+RECIPE = ROOT / "scripts/recipe.sh"
+TINY = """MAX_UPDATE=3 AVERAGE=2 TOKENS_PER_UPDATE=200 VOCAB_SIZE=100 GPUS=0 --
+    --encoder-layers 1 --decoder-layers 1 --encoder-embed-dim 16 --encoder-ffn-embed-dim 16"""
+
+# Each recipe's own settings here, and the number of lines in each of its outputs.
+CASES = {
+    "wmt16_en_de": ("", {"newstest2014.en-de": 4}),
+    "wmt17_en_de": ("", {"newstest2014.en-de": 4}),
+    "wmt18_zh_en": ("'SUPPLIED={}/cwmt/all'", {"newstest2017.zh-en": 4, "newstest2018.zh-en": 4}),
+    "nist_zh_en": ("'NIST={}/nist'", {f"mt0{n}.zh-en": 4 for n in (4, 5, 8)}),
+    "iwslt14_de_en": ("'PREPARE_FLAGS=--lowercase --hold-out-valid 4'", {"test.de-en": 20}),
+    "opus100": (
+        "PAIRS=de-en PAIRS=en-zh",
+        {f"test.{pair}": 4 for pair in ("de-en", "en-de", "en-zh", "zh-en")},
+    ),
+    "multi30k": ("", {"test.en-de": 4}),
+    "multi30k_18_18": ("MODEL=dlcl_postnorm", {"test.en-de": 4}),
+    "tatoeba_zh_en": ("BEAM=1", {"test.zh-en": 1000}),
+    "synthetic": ("BEAM=1", {"test.en-de": 300}),
+}
+
+
+def test_no_recipe_is_left_out():
+    folders = {path.parent for path in ROOT.glob("examples/*/settings.sh")}
+    assert {folder.name for folder in folders} == set(CASES)
+    assert all((folder / "README.md").exists() for folder in folders)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_from_raw_files_to_a_score(name, tmp_path):
+    local, folder = tmp_path / "my downloads", tmp_path / "my run"
+    local.mkdir()
+    settings, outputs = CASES[name]
+    result = run_fresh(
+        *(RECIPE, name, "--dir", folder, f"'DOWNLOAD_LIST={write_downloads(local)}'"),
+        *(settings.format(local), TINY),
+        cwd=tmp_path,
+        env={"DEEPNET_DOWNLOADS": str(local)},
+    )
+    assert {p.stem: p.read_text().count("\n") for p in folder.glob("*/*.hyp")} == outputs
+    assert len(re.findall(r"^  BLEU = \d", result.stdout, re.M)) == len(outputs)
+    assert ("nrefs:4" in result.stdout) == (name == "nist_zh_en")
+    assert ("tok:zh" in result.stdout) == (name == "opus100")
+    assert ("compound-split" in result.stdout) == (name == "wmt16_en_de")
+    assert not list(tmp_path.rglob("escaped"))
+
+
+def dry_run(arguments, folder):
+    output = run_fresh(RECIPE, arguments, "--dry-run", cwd=folder).stdout
+    assert not list(folder.iterdir())
+    return output
+
+
+def value(flag, output):
+    return re.search(rf"{flag} (\S+)", output)[1]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        (
+            "wmt16_en_de",
+            "--arch transformer_dlcl_prenorm_30_6|--lr 2e-3|(0.9,0.997)|--max-epoch 20",
+        ),
+        ("wmt16_en_de MODEL=dlcl25", "--warmup-updates 16000|(0.9,0.98)|--beam 4 --lenpen 0.6"),
+        ("wmt16_en_de MODEL=big", "transformer_postnorm_big|--lr 7e-4|--max-update 300000"),
+        (
+            "wmt17_en_de LAYERS=100",
+            "--encoder-layers 100 --decoder-layers 100|--lr 1.5e-3|--dropout 0.4",
+        ),
+        ("wmt18_zh_en", "--beam 6 --lenpen 1.0|--separate-vocabularies"),
+        ("nist_zh_en NIST=ldc", "--beam 6 --lenpen 1.0|--max-length 100"),
+        ("opus100 LAYERS=500 train", "translation_multi_simple_epoch|--encoder-layers 500"),
+    ],
+)
+def test_the_papers_settings(arguments, expected, tmp_path):
+    output = dry_run(arguments, tmp_path)
+    assert [flags for flags in expected.split("|") if flags not in output] == []
+
+
+@pytest.mark.parametrize("name", sorted(CASES.keys() - {"nist_zh_en", "synthetic"}))
+def test_every_download_is_listed(name, tmp_path):
+    names = dry_run(f"{name} download", tmp_path).split()[6:]
+    assert names and set(names) <= read_list(ROOT / "examples/downloads.txt").keys()
+
+
+@pytest.mark.parametrize(("gpus", "nodes"), [(0, 1), (1, 1), (3, 1), (8, 1), (8, 4), (8, 5)])
+def test_tokens_an_update_hold_on_any_hardware(gpus, nodes, tmp_path):
+    cluster = f"NODES={nodes} MASTER=first:29500" if nodes > 1 else ""
+    output = dry_run(f"wmt16_en_de train GPUS={gpus} {cluster}", tmp_path)
+    tokens, steps = (int(value(flag, output)) for flag in ("--max-tokens", "--update-freq"))
+    assert tokens <= 4096
+    assert tokens * steps * max(gpus, 1) * nodes == pytest.approx(8 * 8192, rel=0.001)
+    assert output.startswith(f"torchrun --nnodes {nodes} --nproc-per-node {max(gpus, 1)} ")
+
+
+def test_the_synthetic_corpus_has_reordering_agreement_and_unseen_sentences(tmp_path):
+    runpy.run_path(str(ROOT / "examples/synthetic/generate.py"))["main"](tmp_path)
+    train, test = (
+        (tmp_path / f"{split}.en").read_text().splitlines() for split in ("train", "test")
+    )
+    assert not set(train) & set(test)
+    german = (tmp_path / "train.de").read_text()
+    for pattern in (
+        r"dass der alte Hund den \w+ sehen",
+        r"Heute rufen die Katzen das kleine Kind|Jetzt rufen die",
+    ):
+        assert re.search(pattern, german)
+    assert not re.search(r"der \w+en Hund\b|den \w+e Hund\b", german)

@@ -1,0 +1,70 @@
+"""The start-up hook, and the ways of finding the plugin."""
+
+import shutil
+import sys
+
+import pytest
+from support.commands import ROOT, TRAINING, run_fresh
+
+
+def python(code, folder, **options):
+    (folder / "script.py").write_text(code)
+    return run_fresh("python script.py", cwd=folder, **options).stdout.strip()
+
+
+def test_the_hook_is_lazy_and_can_be_switched_off(tmp_path):
+    code = """
+import sys
+print(sum(type(finder).__name__ == "MendingFinder" for finder in sys.meta_path))
+print([name for name in ("torch", "fairseq", "hydra", "deepnet_fairseq") if name in sys.modules])
+"""
+    assert python(code, tmp_path) == "1\n[]"
+    assert python(code, tmp_path, env={"DEEPNET_NO_HOOK": "1"}) == "0\n[]"
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="fairseq imports unaided")
+def test_fairseq_needs_the_hook(tmp_path):
+    result = run_fresh(
+        "python -c 'import fairseq'", cwd=tmp_path, ok=False, env={"DEEPNET_NO_HOOK": "1"}
+    )
+    assert "mutable default" in result.stderr
+
+
+def test_the_hook_leaves_other_code_alone_and_the_plugin_loads_no_extras(tmp_path):
+    code = """
+import argparse, dataclasses, sys
+before = dataclasses.dataclass
+import fairseq
+assert "deepnet_fairseq" not in sys.modules
+assert dataclasses.dataclass is before
+assert dataclasses.make_dataclass("Mine", ["x"]).__hash__ is None
+import deepnet_fairseq
+fairseq.utils.import_user_module(argparse.Namespace(user_dir="deepnet_fairseq"))
+print([name for name in ("sacremoses", "sentencepiece", "subword_nmt", "rjieba") if name in sys.modules])
+"""
+    assert python(code, tmp_path) == "[]"
+
+
+def test_from_pretrained_finds_the_plugin_by_name(data, trained, tmp_path):
+    code = f"""
+from fairseq.models.transformer import TransformerModel
+hub = TransformerModel.from_pretrained(
+    "{trained}", "checkpoint_last.pt", "{data}", user_dir="deepnet_fairseq",
+    bpe="sentencepiece", sentencepiece_model="{data}/sentencepiece.bpe.model")
+print(hub.translate("two six."))
+"""
+    assert python(code, tmp_path) == "zwei sechs."
+
+
+def test_user_dir_in_the_checkout(data, tmp_path):
+    run_fresh("fairseq-train", data, TRAINING, "--save-dir", tmp_path, cwd=ROOT)
+    assert (tmp_path / "checkpoint_last.pt").exists()
+
+
+def test_a_bare_copy_of_the_folder_is_enough(data, trained, tmp_path):
+    copy = shutil.copytree(ROOT / "deepnet_fairseq", tmp_path / "somewhere/renamed_plugin")
+    result = run_fresh(
+        *("fairseq-generate", data, "--user-dir", copy, "--path", trained / "checkpoint_last.pt"),
+        cwd=tmp_path,
+    )
+    assert "renamed_plugin.models" in result.stdout and "D-19\t" in result.stdout

@@ -1,0 +1,75 @@
+import pytest
+from support.commands import generate, refusal, run, tagged, train
+from support.corpus import lines, pairs, write_pair
+
+
+@pytest.fixture(scope="module")
+def translate(data, trained):
+    return ("deepnet translate", trained / "checkpoint_last.pt", "--data", data)
+
+
+def test_gives_fairseq_generates_translations_in_the_inputs_order(translate, data, text, trained):
+    search = "--beam 4 --lenpen 0.6"
+    result = run(*translate, search, "--batch-size 3", stdin=(text / "test.en").read_bytes())
+    assert result.stdout == lines(
+        tagged(generate(data, trained / "checkpoint_last.pt", search), "D")
+    )
+    assert result.stderr.strip() == "" or "translating" in result.stderr
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_one_line_out_for_each_line_in(translate, encoding):
+    source = "\r\ntwo\rsix.\r\n \t\r\nthree\u2028one\ffive.\r\n\r\ntwo six."
+    result = run(*translate, stdin=source.encode(encoding))
+    assert result.stdout == "\nzwei sechs.\n\ndrei eins fünf.\n\nzwei sechs.\n"
+
+
+def test_no_input_gives_no_output(translate):
+    assert run(*translate).stdout == ""
+    assert run(*translate, stdin="\n\n").stdout == "\n\n"
+
+
+def test_an_over_long_line_warns_and_shifts_nothing(data, tmp_path):
+    learned = "--encoder-learned-pos --decoder-learned-pos --lr 1e-2 --max-update 40"
+    train(data, tmp_path, learned, "--max-source-positions 8 --max-target-positions 8")
+    source = lines(["", "one two " * 20, "", "two six."])
+    result = run("deepnet translate", tmp_path / "checkpoint_last.pt", "--data", data, stdin=source)
+    assert [bool(line) for line in result.stdout.split("\n")] == [False, True, False, True, False]
+    assert "line 2 has 40 tokens" in result.stderr
+
+
+def test_subword_nmt_output_is_detokenised(text, tmp_path):
+    data = tmp_path / "data"
+    flags = "deepnet prepare -s en -t de --subword subword-nmt --vocab-size 40 --hold-out-valid 5"
+    run(flags, "--train", text / "train", "--out", data)
+    train(data, tmp_path, "--lr 1e-2 --max-update 80 --save-interval 9")
+    command = ("deepnet translate", tmp_path / "checkpoint_last.pt", "--data", data)
+    plain = run(*command, stdin="two six.").stdout
+    tokens = run(*command, "--already-tokenized", stdin="two six .").stdout
+    assert "@@" not in tokens and tokens.endswith(" .\n") and plain == tokens.replace(" .", ".")
+
+
+def test_a_multilingual_model_takes_its_languages(tmp_path):
+    for pair in (("de", "en"), ("en", "zh")):
+        write_pair(tmp_path / "-".join(pair), pairs(300, pair), pair)
+    data = tmp_path / "data"
+    flags = "deepnet prepare --lang-pairs de-en en-zh --hold-out-valid 3 --train"
+    run(flags, tmp_path / "{pair}", "--out", data)
+    train(
+        *(data, tmp_path, "--task translation_multi_simple_epoch --lang-pairs en-de,en-zh"),
+        "--encoder-langtok tgt --decoder-langtok --lr 1e-2 --max-update 100 --save-interval 9",
+    )
+    command = ("deepnet translate", tmp_path / "checkpoint_last.pt", "--data", data)
+    german, chinese = (
+        run(*command, f"-t {code}", stdin="two six.").stdout for code in ("de", "zh")
+    )
+    assert german.endswith(".\n") and chinese.endswith("。\n") and "__" not in german + chinese
+    assert "translates en-de, en-zh; choose one" in refusal(*command)
+
+
+def test_mistakes(translate, data, text, tmp_path):
+    assert "translates en-de" in refusal(*translate, "-s de -t en")
+    assert "standard input, line 2" in refusal(*translate, stdin=b"two\n\xff\n")
+    assert "absent.pt" in refusal("deepnet translate absent.pt --data", data)
+    run("deepnet prepare -s en -t de --vocab-size 30 --train", text / "train", "--out", tmp_path)
+    assert "the folder that it was trained on" in refusal(*translate, "--data", tmp_path)

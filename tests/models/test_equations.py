@@ -1,0 +1,115 @@
+import pickle
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support.models import (
+    PAD,
+    VARIANTS,
+    batch,
+    build,
+    padded,
+    perturbed,
+    sentences,
+    through_a_file,
+)
+from support.naive import NaiveTransformer
+
+DROPOUT = "--dropout 0.2 --attention-dropout 0.2 --activation-dropout 0.2"
+lengths = st.lists(st.tuples(st.integers(1, 9), st.integers(1, 9)), min_size=1, max_size=4)
+sides = st.sampled_from(["left", "right"])
+
+
+@pytest.mark.parametrize("depths", [(1, 1), (10, 3), (2, 9)])
+@pytest.mark.parametrize(
+    ("variant", "flags", "scheme", "dlcl"),
+    [
+        ("postnorm", "", "postnorm", False),
+        ("prenorm", "", "prenorm", False),
+        ("deepnorm", "", "deepnorm", False),
+        ("dlcl", "", "prenorm", True),
+        ("dlcl_prenorm", "--decoder-embed-dim 8", "prenorm", True),
+        ("dlcl_postnorm", "", "postnorm", True),
+        ("deepnorm", "--layer-combination dlcl", "deepnorm", True),
+    ],
+)
+def test_reloaded_model_follows_its_equations_on_any_padding(variant, flags, scheme, dlcl, depths):
+    flags += f" --encoder-layers {depths[0]} --decoder-layers {depths[1]}"
+    weights = through_a_file(perturbed(build(variant, flags)).state_dict())
+    naive = NaiveTransformer(weights, scheme, dlcl, depths, heads=(2, 4))
+    model = build(variant, flags)
+    model.load_state_dict(weights)
+    model.make_generation_fast_()
+
+    @settings(max_examples=6)
+    @given(lengths, sides, sides)
+    def check(sizes, source_side, target_side):
+        sources, targets = (sentences(side) for side in zip(*sizes, strict=True))
+        source, target = padded(sources, source_side), padded(targets, target_side)
+        with torch.no_grad():
+            logits, _ = model(source, source.ne(PAD).sum(1), target)
+        expected = torch.cat(list(map(naive.logits, sources, targets)))
+        torch.testing.assert_close(logits[target.ne(PAD)].double(), expected, rtol=0, atol=5e-5)
+
+    check()
+
+
+def gradients(model, inputs):
+    torch.manual_seed(1)
+    model.train()(*inputs)[0].square().sum().backward()
+    return {name: parameter.grad for name, parameter in model.named_parameters()}
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_checkpointing_recomputes_layers_and_keeps_gradients_with_dropout_on(variant):
+    plain = perturbed(build(variant, DROPOUT))
+    checkpointed = build(variant, f"{DROPOUT} --checkpoint-activations")
+    checkpointed.load_state_dict(plain.state_dict())
+    calls = []
+    checkpointed.decoder.layers[0].fc1.register_forward_hook(lambda *_: calls.append(1))
+    inputs = batch()
+    torch.testing.assert_close(gradients(checkpointed, inputs), gradients(plain, inputs))
+    assert len(calls) == 2
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_no_parameter_is_dead(variant):
+    for name, grad in gradients(perturbed(build(variant)), batch()).items():
+        assert grad is not None and grad.abs().max() > 1e-3, name
+        if name.endswith("history.weight"):
+            assert not grad.triu(1).any()
+
+
+@pytest.mark.parametrize("flag", ["--dropout", "--attention-dropout", "--activation-dropout"])
+def test_each_dropout_acts_in_training_only(flag):
+    model, inputs = build("deepnorm", f"{flag} 0.3"), batch()
+    assert torch.equal(model(*inputs)[0], model(*inputs)[0])
+    model.train()
+    assert not torch.equal(model(*inputs)[0], model(*inputs)[0])
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_half_precision_and_autocast_stay_close(variant):
+    model, inputs = perturbed(build(variant)), batch()
+    exact = model(*inputs)[0]
+    with torch.autocast("cpu", torch.bfloat16):
+        mixed = model(*inputs)[0]
+    mixed.sum().backward()
+    torch.testing.assert_close(mixed.float(), exact, rtol=0, atol=0.2)
+    torch.testing.assert_close(model.half()(*inputs)[0].float(), exact, rtol=0, atol=0.03)
+
+
+def test_hidden_states_and_features_are_laid_out_as_in_fairseq():
+    model, inputs = build("deepnorm"), batch()
+    features, extra = model.extract_features(*inputs, return_all_hiddens=True)
+    assert torch.equal(model.output_layer(features), model(*inputs)[0])
+    assert len(extra["inner_states"]) == 3
+    assert torch.equal(extra["inner_states"][-1], features.transpose(0, 1))
+    encoded = model.encoder(inputs[0], return_all_hiddens=True)
+    assert [state.shape for state in encoded["encoder_states"]] == [(7, 3, 16)] * 4
+
+
+def test_a_pickled_model_still_saves_fairseqs_keys():
+    model = build("dlcl")
+    torch.testing.assert_close(pickle.loads(pickle.dumps(model)).state_dict(), model.state_dict())
