@@ -1,8 +1,10 @@
 """Very deep Transformers for fairseq. Importing the package registers them."""
 
 import logging
+import warnings
 
-# Importing fairseq advertises a speech dependency, which would open every `deepnet` command.
+# Importing fairseq prints these, and they would open every `deepnet` command.
+warnings.filterwarnings("ignore", category=FutureWarning, module=r"fairscale\.experimental")
 logging.getLogger("fairseq.tasks.text_to_speech").addFilter(
     lambda record: "tensorboardX" not in str(record.msg)
 )

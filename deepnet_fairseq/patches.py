@@ -57,13 +57,16 @@ def _vetting(load_checkpoint: Any) -> Any:
     def vetted(
         trainer: Trainer, filename: str, reset_optimizer: bool = False, *args: Any, **kwargs: Any
     ) -> Any:
-        model = trainer.get_model()
+        # FSDP is the one wrapper that `get_model` leaves on.
+        model = getattr(trainer.get_model(), "unwrapped_module", trainer.get_model())
         read = checkpoint_utils.load_checkpoint_to_cpu
 
         def read_and_vet(path: str, **options: Any) -> dict[str, Any]:
             with naming_failures(path):
                 state = read(path, **options)
-                require_fit(state, model, resumes_optimizer=not reset_optimizer)
+                # A shard has no whole matrices. Its stamps are still checked as it loads.
+                if not trainer.cfg.distributed_training.use_sharded_state:
+                    require_fit(state, model, resumes_optimizer=not reset_optimizer)
             if trainer.cfg.ema.store_ema:
                 # fairseq means to start a missing EMA from the weights, but deletes them first.
                 state["extra_state"].setdefault("ema", state["model"])

@@ -16,7 +16,8 @@ from ..checkpoints.reading import naming_failures
 from ..corpus.binarize import piece_ids
 from ..corpus.folder import DataFolder
 from ..corpus.workers import progress
-from ..errors import CheckpointError, ConfigError
+from ..errors import ConfigError
+from ..models.restoring import require_vocabularies
 
 logger = logging.getLogger(__name__)
 
@@ -50,7 +51,7 @@ class Translator:
             languages = source, target = _direction(state["cfg"].task, data, languages)
             self._task = _setup_task(state["cfg"], data, source, target)
             with naming_failures(path):
-                model = _build_model(state, self._task, data)
+                model = _build_model(state, self._task)
             self._models.append(model.cuda() if self._on_gpu else model)
         self._source = data.segmenter(source, decoding.tokenized)
         self._target = data.segmenter(target, decoding.tokenized)
@@ -147,18 +148,9 @@ def _setup_task(cfg: Any, data: DataFolder, source: str, target: str) -> Any:
     return tasks.setup_task(cfg.task)
 
 
-def _build_model(state: dict[str, Any], task: Any, data: DataFolder) -> Any:
-    for side, dictionary in (
-        ("encoder", task.source_dictionary),
-        ("decoder", task.target_dictionary),
-    ):
-        size = len(state["model"][f"{side}.embed_tokens.weight"])
-        if size != len(dictionary):
-            raise CheckpointError(
-                f"its {side} knows {size} tokens and {data.path} has {len(dictionary)}; "
-                "give --data the folder that it was trained on"
-            )
+def _build_model(state: dict[str, Any], task: Any) -> Any:
     model = task.build_model(state["cfg"].model, from_checkpoint=True)
+    require_vocabularies(state["model"], model)
     model.load_state_dict(state["model"])
     model.make_generation_fast_()
     return model

@@ -55,6 +55,13 @@ class DeepTransformerConfig(FairseqDataclass):
     max_target_positions: int = _option(1024, "most tokens in a target sentence")
 
     checkpoint_activations: bool = _option(False, "recompute each layer in the backward pass")
+    bf16_autocast: bool = _option(False, "run training passes under bfloat16 autocast")
+    compile_layers: Optional[str] = _option(
+        None, "train through torch.compile, with this backend", argparse_const="inductor"
+    )
+    min_params_to_wrap: int = _option(
+        0, "under FSDP, shard a layer on its own if it has this many parameters"
+    )
 
 
 def flag(name: str) -> str:
@@ -81,6 +88,7 @@ def stack_spec(cfg: DeepTransformerConfig, side: Side) -> StackSpec:
         attention_dropout=cfg.attention_dropout,
         activation_dropout=cfg.activation_dropout,
         checkpoint_activations=cfg.checkpoint_activations,
+        compile_backend=cfg.compile_layers,
     )
 
 

@@ -3,18 +3,15 @@
 from typing import Any
 
 import torch
-from torch import nn
+from fairseq.models import FairseqEncoderDecoderModel
+from torch import Tensor
 
 from ..errors import CheckpointError
 from ..nn.spec import Side
 from . import stamp, stock
-from .token_stack import TokenStack
+from .translation import DeepTransformerModel
 
-_EMBEDDINGS = (
-    "encoder.embed_tokens.weight",
-    "decoder.embed_tokens.weight",
-    "decoder.output_projection.weight",
-)
+_OUTPUT_KEY = "decoder.output_projection.weight"
 
 
 def saved_stamp(state: dict[str, Any], side: Side) -> stamp.Stamp:
@@ -23,25 +20,22 @@ def saved_stamp(state: dict[str, Any], side: Side) -> stamp.Stamp:
     return stock.stamp_from_checkpoint(state, side) if tensor is None else stamp.decode(tensor)
 
 
-def require_fit(state: dict[str, Any], model: nn.Module, resumes_optimizer: bool) -> None:
+def require_fit(
+    state: dict[str, Any], model: DeepTransformerModel, resumes_optimizer: bool
+) -> None:
     """Refuse the checkpoint `state` unless `model` computes the same function from its weights."""
     weights = state["model"]
-    for stack in model.children():
-        if isinstance(stack, TokenStack):
-            stamp.require_same(saved_stamp(state, stack.spec.side), stack.stamp)
+    for stack in (model.encoder, model.decoder):
+        stamp.require_same(saved_stamp(state, stack.spec.side), stack.stamp)
+    require_vocabularies(weights, model)
 
-    first_key_of: dict[nn.Parameter, str] = {}
-    for key in filter(weights.__contains__, _EMBEDDINGS):
-        parameter = model.get_parameter(key)
-        if weights[key].shape != parameter.shape:
+    tied = [_OUTPUT_KEY] if model.cfg.share_decoder_input_output_embed else []
+    if model.cfg.share_all_embeddings:
+        tied = [_OUTPUT_KEY, "encoder.embed_tokens.weight"]
+    for key in tied:
+        if not torch.equal(weights[key], weights["decoder.embed_tokens.weight"]):
             raise CheckpointError(
-                f"its {key} has {len(weights[key])} tokens and the data's dictionary has "
-                f"{len(parameter)}; prepare the data with the checkpoint's dictionaries"
-            )
-        tied = first_key_of.setdefault(parameter, key)
-        if tied != key and not torch.equal(weights[key], weights[tied]):
-            raise CheckpointError(
-                f"its {tied} and {key} differ, so they cannot be tied; drop "
+                f"its decoder.embed_tokens.weight and {key} differ, so they cannot be tied; drop "
                 "--share-all-embeddings or --share-decoder-input-output-embed"
             )
 
@@ -51,3 +45,14 @@ def require_fit(state: dict[str, Any], model: nn.Module, resumes_optimizer: bool
             "a stock model's optimiser state does not fit our packed weights; "
             "use --finetune-from-model or --reset-optimizer"
         )
+
+
+def require_vocabularies(weights: dict[str, Tensor], model: FairseqEncoderDecoderModel) -> None:
+    for side in Side:
+        saved = len(weights[f"{side.value}.embed_tokens.weight"])
+        wanted = len(getattr(model, side.value).dictionary)
+        if saved != wanted:
+            raise CheckpointError(
+                f"its {side.value} knows {saved} tokens and the data has {wanted}; use the folder "
+                "that it was trained on, or one prepared from that with --reuse"
+            )

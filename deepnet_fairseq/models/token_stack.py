@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from fairseq.data import Dictionary
+from fairseq.distributed import fsdp_wrap
 from fairseq.modules import PositionalEmbedding
 from torch import Tensor, nn
 
@@ -35,6 +36,9 @@ class TokenStack(Stack):
         spec = stack_spec(cfg, side)
         scheme = SCHEMES[cfg.residual_scheme](spec)
         super().__init__(scheme, COMBINATIONS[cfg.layer_combination], dictionary=dictionary)
+        for index, layer in enumerate(self.layers):
+            # This returns the layer itself unless the backend is fully_sharded.
+            self.layers[index] = fsdp_wrap(layer, min_num_params=cfg.min_params_to_wrap)
         self.padding_idx = dictionary.pad()
         self._max_positions = max_positions
         self.embed_tokens = embed_tokens

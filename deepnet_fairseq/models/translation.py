@@ -1,18 +1,20 @@
 """The encoder-decoder model."""
 
 import logging
+from contextlib import nullcontext
 from typing import Any
 
+import torch
 from fairseq.models import FairseqEncoderDecoderModel
-from omegaconf import DictConfig, OmegaConf
 from torch import Tensor
 
 from ..errors import ConfigError
 from ..nn.dropout import Dropout
 from ..nn.spec import Side
-from .config import DeepTransformerConfig, flag, side_option, validate
+from .config import DeepTransformerConfig, side_option, validate
 from .decoder import Decoder, DecoderOut
 from .encoder import Encoder
+from .run_options import validate_run
 from .token_stack import token_embedding
 
 logger = logging.getLogger(__name__)
@@ -24,11 +26,12 @@ class DeepTransformerModel(FairseqEncoderDecoderModel):
     def __init__(self, cfg: DeepTransformerConfig, encoder: Encoder, decoder: Decoder) -> None:
         super().__init__(encoder, decoder)
         self.cfg = cfg
+        self.bf16_autocast = cfg.bf16_autocast
 
     @classmethod
     def build_model(cls, cfg: DeepTransformerConfig, task: Any) -> "DeepTransformerModel":
         validate(cfg)
-        _refuse_unsupported_training(cfg)
+        validate_run(cfg)
         source, target = task.source_dictionary, task.target_dictionary
         if cfg.share_all_embeddings and source != target:
             raise ConfigError(
@@ -57,12 +60,14 @@ class DeepTransformerModel(FairseqEncoderDecoderModel):
         **decoder_options: Any,
     ) -> DecoderOut:
         """(batch, source) and (batch, target) tokens to logits, (batch, target, vocabulary)."""
-        return self.decoder(
-            prev_output_tokens,
-            self.encoder(src_tokens, src_lengths),
-            return_all_hiddens=return_all_hiddens,
-            **decoder_options,
-        )
+        mixed = self.training and self.bf16_autocast
+        with torch.autocast(src_tokens.device.type, torch.bfloat16) if mixed else nullcontext():
+            return self.decoder(
+                prev_output_tokens,
+                self.encoder(src_tokens, src_lengths),
+                return_all_hiddens=return_all_hiddens,
+                **decoder_options,
+            )
 
     def extract_features(self, *inputs: Any, **options: Any) -> DecoderOut:
         return self(*inputs, features_only=True, **options)
@@ -92,15 +97,3 @@ class DeepTransformerModel(FairseqEncoderDecoderModel):
         That happens when alignments are first asked for in a call to a `from_pretrained` model.
         """
         return not self.decoder.need_attn
-
-
-def _refuse_unsupported_training(cfg: Any) -> None:
-    """fairseq accepts these options for any model, and leaves it to the model to honour them."""
-    if not isinstance(cfg, DictConfig):
-        return
-    root = cfg._get_root()
-    for key in ("distributed_training.pipeline_model_parallel", "common.quantization_config_path"):
-        if OmegaConf.select(root, key):
-            raise ConfigError(f"{flag(key.partition('.')[2])} is not implemented for this model")
-    if OmegaConf.select(root, "distributed_training.ddp_backend") == "fully_sharded":
-        raise ConfigError("--ddp-backend fully_sharded is not implemented for this model")

@@ -20,10 +20,13 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu_accurate": partial(functional.gelu, approximate="tanh"),
 }
 
+Execute = Callable[["Layer", Tensor, Context], Tensor]
+
 
 class Layer(nn.Module):
     def __init__(self, index: int, scheme: Scheme, combination: Combination) -> None:
         super().__init__()
+        self.index = index
         spec = scheme.spec
 
         def draw(site: Site, role: Role) -> Draw:
@@ -55,7 +58,14 @@ class Layer(nn.Module):
         self.final_layer_norm = nn.LayerNorm(spec.width)
         self.ffn_join = scheme.join(site)
 
-    def forward(self, layer_input: Tensor, context: Context) -> Tensor:
+    def forward(self, x: Tensor, context: Context, execute: Execute) -> Tensor:
+        """`execute` is the stack's way of calling `compute`.
+
+        It is applied in here so that a sharding wrapper around the layer stays outside of it.
+        """
+        return execute(self, x, context)
+
+    def compute(self, layer_input: Tensor, context: Context) -> Tensor:
         """(batch, length, width) to the same shape."""
         x = layer_input
         for sublayer, norm, join in self._sublayers():

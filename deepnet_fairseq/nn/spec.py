@@ -44,6 +44,7 @@ class StackSpec:
     attention_dropout: float = 0.0
     activation_dropout: float = 0.0
     checkpoint_activations: bool = False
+    compile_backend: str | None = None
 
     @property
     def depth(self) -> int:

@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
 
 from .attention import Context
 from .combinations import Combination
-from .layer import Layer
+from .execution import compiled, recomputed
+from .layer import Execute, Layer
 from .schemes import Scheme
 
 
@@ -42,12 +42,16 @@ class Stack(nn.Module):
     def _run_layer(
         self, layer: nn.Module, context: Context, states: list[Tensor] | None, x: Tensor
     ) -> Tensor:
-        # A second run would write to the cache or the alignments again.
-        repeatable = context.cache is None and context.alignments is None
-        if self.spec.checkpoint_activations and torch.is_grad_enabled() and repeatable:
-            x = checkpoint(layer, x, context, use_reentrant=False)
-        else:
-            x = layer(x, context)
+        x = layer(x, context, self._execution(context))
         if states is not None:
             states.append(x)
         return x
+
+    def _execution(self, context: Context) -> Execute:
+        execute: Execute = Layer.compute
+        has_side_effects = context.cache is not None or context.alignments is not None
+        if has_side_effects or not torch.is_grad_enabled():
+            return execute
+        if self.spec.compile_backend is not None:
+            execute = compiled(self.spec.compile_backend)
+        return partial(recomputed, execute) if self.spec.checkpoint_activations else execute

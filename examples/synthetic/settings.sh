@@ -16,4 +16,4 @@ setting LR 1.5e-3
 setting WARMUP 150
 setting CLIP_NORM 1
 setting TOKENS_PER_UPDATE 384
-setting MAX_UPDATE 500
+setting MAX_UPDATE 400

@@ -1,20 +1,52 @@
+import pytest
 import torch
-from support.commands import TRAINING, assert_same_weights, load, run_fresh, train
+from support.commands import ROOT, TRAINING, assert_same_weights, load, run, run_fresh, train
 
 TORCHRUN = """torchrun --nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0
-    --local-addr 127.0.0.1 --no-python fairseq-train"""
+    --local-addr 127.0.0.1 --no-python"""
 TWO = "--distributed-backend gloo --distributed-world-size 2"
 LAST = "checkpoint_last.pt"
 
 
-def test_a_resumed_run_in_two_processes_equals_an_uninterrupted_one(data, tmp_path):
-    flags = f"{TRAINING} {TWO} --ddp-backend legacy_ddp --arch transformer_dlcl --dropout 0.1"
-    for folder, stop in (("whole", 8), ("parts", 3), ("parts", 8)):
-        result = run_fresh(
-            TORCHRUN, data, flags, f"--save-dir {folder} --max-update {stop}", cwd=tmp_path
-        )
+def train_in_two(data, folder, *flags):
+    return run(TORCHRUN, "fairseq-train", data, TRAINING, TWO, "--save-dir", folder, *flags)
+
+
+def assert_close_weights(one, other):
+    torch.testing.assert_close(load(one / LAST)["model"], load(other / LAST)["model"])
+
+
+@pytest.mark.parametrize("sharding", ["", "--zero-sharding os --optimizer deepnet_adam"])
+def test_a_resumed_run_in_two_processes_equals_an_uninterrupted_one(sharding, data, tmp_path):
+    flags = f"--ddp-backend legacy_ddp --arch transformer_dlcl --dropout 0.1 {sharding}"
+    train_in_two(data, tmp_path / "whole", flags, "--max-update 8 --zero-sharding none")
+    for stop in (3, 8):
+        result = train_in_two(data, tmp_path / "parts", flags, f"--max-update {stop}")
     assert "@ 3 updates)" in result.stdout and "training on 2 devices" in result.stdout
     assert_same_weights(tmp_path / "whole" / LAST, tmp_path / "parts" / LAST)
+
+
+def test_fsdp_shards_each_layer_and_resumes_to_the_unsharded_result(data, tmp_path):
+    flags = "--arch transformer_dlcl --checkpoint-activations --share-all-embeddings --dropout 0"
+    # A large epsilon keeps Adam from magnifying rounding in the key biases' empty gradients.
+    flags += " --optimizer deepnet_adam --adam-eps 1e-3 --lr 0.1"
+    for stop in (2, 4):
+        result = run(
+            *(
+                TORCHRUN,
+                "python",
+                ROOT / "tests/support/fake_streams.py",
+                data,
+                TRAINING,
+                TWO,
+                flags,
+            ),
+            f"--ddp-backend fully_sharded --max-update {stop} --save-dir",
+            tmp_path / "sharded",
+        )
+    assert "@ 2 updates)" in result.stdout and "x FullyShardedDataParallel" in result.stdout
+    train(data, tmp_path / "plain", flags, "--update-freq 2")
+    assert_close_weights(tmp_path / "sharded", tmp_path / "plain")
 
 
 def test_spawned_workers_equal_one_process_with_update_freq(data, tmp_path):
@@ -40,4 +72,4 @@ def test_spawned_workers_equal_one_process_with_update_freq(data, tmp_path):
         cwd=tmp_path,
     )
     train(data, tmp_path / "one", flags, "--update-freq 2")
-    torch.testing.assert_close(*(load(tmp_path / name / LAST)["model"] for name in ("one", "two")))
+    assert_close_weights(tmp_path / "one", tmp_path / "two")

@@ -8,7 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support.commands import ENVIRONMENT, ROOT, assert_same_weights, load, run_fresh, words
+from support.commands import ENVIRONMENT, ROOT, assert_same_weights, load, run, words
 
 RECIPE = ROOT / "scripts/recipe.sh"
 LAST = "default/checkpoints/checkpoint_last.pt"
@@ -35,12 +35,12 @@ def commands_run(result):
 
 def test_a_rerun_does_only_what_changed_and_loses_nothing(driver, tmp_path):
     def rerun(settings="", ok=True):
-        return run_fresh(*driver, settings, cwd=tmp_path, ok=ok)
+        return run(*driver, settings, cwd=tmp_path, ok=ok)
 
     assert "run the stage prepare first" in rerun("train", ok=False).stderr
     # One epoch, which is too short for fairseq's usual saving.
     first = rerun("MAX_UPDATE=0 MAX_EPOCH=1")
-    assert "only" not in first.stderr.partition("deepnet checkpoints")[2]
+    assert first.stderr.partition("+ deepnet average")[2].split("\n")[0].count("/checkpoint_") >= 4
     assert len(list(tmp_path.glob("run/default/checkpoints/*"))) == 5 + 2
     again = rerun("MAX_UPDATE=0 MAX_EPOCH=1")
     assert commands_run(again) == [] and again.stdout == first.stdout[-len(again.stdout) :] != ""
@@ -58,7 +58,8 @@ def test_a_rerun_does_only_what_changed_and_loses_nothing(driver, tmp_path):
 
 def test_after_a_kill_and_a_truncated_checkpoint_training_ends_as_if_whole(driver, tmp_path):
     command = (*driver, "prepare train MAX_UPDATE=60")
-    run_fresh(*command, "MODEL=whole", cwd=tmp_path)
+    run(*command, "MODEL=whole", cwd=tmp_path)
+    # From a cold start, so that the kill reaches the real torchrun.
     with (tmp_path / "log").open("w") as log:
         process = subprocess.Popen(
             words(command),
@@ -75,20 +76,18 @@ def test_after_a_kill_and_a_truncated_checkpoint_training_ends_as_if_whole(drive
     process.wait()
     time.sleep(0.5)
     last.write_bytes(last.read_bytes()[:1000])
-    result = run_fresh(*command, cwd=tmp_path)
+    result = run(*command, cwd=tmp_path)
     assert "restoring checkpoint_last.pt" in result.stderr and "Loaded checkpoint" in result.stderr
     assert_same_weights(last, tmp_path / "run/whole/checkpoints/checkpoint_last.pt")
 
 
 def test_two_nodes_train_one_model(driver, tmp_path):
-    run_fresh(*driver, "prepare", cwd=tmp_path)
+    run(*driver, "prepare", cwd=tmp_path)
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         cluster = f"train NODES=2 MASTER=127.0.0.1:{probe.getsockname()[1]}"
     with ThreadPoolExecutor() as pool:
-        nodes = [
-            pool.submit(run_fresh, *driver, cluster, f"NODE_RANK={n}", cwd=tmp_path) for n in (0, 1)
-        ]
+        nodes = [pool.submit(run, *driver, cluster, f"NODE_RANK={n}", cwd=tmp_path) for n in (0, 1)]
     assert "--node-rank 1" in nodes[1].result().stderr
     assert "training on 2 devices" in nodes[0].result().stderr
     assert load(tmp_path / "run" / LAST)["cfg"]["dataset"]["max_tokens"] == 200
@@ -108,5 +107,5 @@ def test_two_nodes_train_one_model(driver, tmp_path):
     ],
 )
 def test_a_mistake_is_named(arguments, cause, tmp_path):
-    assert cause in run_fresh(RECIPE, arguments, "--dry-run", cwd=tmp_path, ok=False).stderr
+    assert cause in run(RECIPE, arguments, "--dry-run", cwd=tmp_path, ok=False).stderr
     assert not list(tmp_path.iterdir())

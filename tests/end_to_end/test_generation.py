@@ -59,7 +59,7 @@ def test_an_ensemble_mixes_architectures(data, checkpoint, tmp_path):
     assert sum(mixed.values()) < sum(alone.values()) - 1
 
 
-@pytest.mark.parametrize("flags", ["--sampling --temperature 2", "--retain-dropout"])
+@pytest.mark.parametrize("flags", ["--sampling --beam 1 --temperature 2", "--retain-dropout"])
 def test_random_decoding_follows_the_seed(flags, data, checkpoint):
     results = [scores(generate(data, checkpoint, flags, f"--seed {seed}")) for seed in (1, 1, 2)]
     assert results[0] == results[1] != results[2]

@@ -5,7 +5,7 @@ import runpy
 
 import pytest
 from support.archives import write_downloads
-from support.commands import ROOT, run_fresh
+from support.commands import ROOT, run
 
 from deepnet_fairseq.corpus.download import read_list
 
@@ -42,7 +42,7 @@ def test_from_raw_files_to_a_score(name, tmp_path):
     local, folder = tmp_path / "my downloads", tmp_path / "my run"
     local.mkdir()
     settings, outputs = CASES[name]
-    result = run_fresh(
+    result = run(
         *(RECIPE, name, "--dir", folder, f"'DOWNLOAD_LIST={write_downloads(local)}'"),
         *(settings.format(local), TINY),
         cwd=tmp_path,
@@ -57,7 +57,7 @@ def test_from_raw_files_to_a_score(name, tmp_path):
 
 
 def dry_run(arguments, folder):
-    output = run_fresh(RECIPE, arguments, "--dry-run", cwd=folder).stdout
+    output = run(RECIPE, arguments, "--dry-run", cwd=folder).stdout
     assert not list(folder.iterdir())
     return output
 

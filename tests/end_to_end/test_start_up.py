@@ -40,7 +40,7 @@ assert dataclasses.dataclass is before
 assert dataclasses.make_dataclass("Mine", ["x"]).__hash__ is None
 import deepnet_fairseq
 fairseq.utils.import_user_module(argparse.Namespace(user_dir="deepnet_fairseq"))
-print([name for name in ("sacremoses", "sentencepiece", "subword_nmt", "rjieba") if name in sys.modules])
+print(sorted({"sacremoses", "sentencepiece", "subword_nmt", "rjieba"} & sys.modules.keys()))
 """
     assert python(code, tmp_path) == "[]"
 
@@ -67,4 +67,4 @@ def test_a_bare_copy_of_the_folder_is_enough(data, trained, tmp_path):
         *("fairseq-generate", data, "--user-dir", copy, "--path", trained / "checkpoint_last.pt"),
         cwd=tmp_path,
     )
-    assert "renamed_plugin.models" in result.stdout and "D-19\t" in result.stdout
+    assert "renamed_plugin.models" in result.stdout + result.stderr and "D-19\t" in result.stdout

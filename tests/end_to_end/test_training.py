@@ -49,7 +49,8 @@ def test_alpha_and_beta_are_logged(data, tmp_path):
     [
         "--update-freq 2 --share-all-embeddings --store-ema --ema-decay 0.5",
         f"--arch transformer_dlcl --checkpoint-activations --clip-norm 0.5 {FAST}",
-        """--eval-bleu --eval-bleu-args '{"beam": 2, "max_len_b": 5}' --best-checkpoint-metric bleu""",
+        """--eval-bleu --eval-bleu-args '{"beam": 2, "max_len_b": 5}' --maximize-best-checkpoint-metric """
+        "--best-checkpoint-metric bleu",
     ],
 )
 def test_a_resumed_run_equals_an_uninterrupted_one(flags, data, tmp_path):
@@ -90,6 +91,7 @@ def test_ema_averages_the_packed_weights(precision, data, tmp_path):
         f"--fp16 --fp16-no-flatten-grads --fp16-init-scale 1 {FAST}",
         f"--memory-efficient-fp16 --fp16-init-scale 1 {FAST}",
         "--amp",
+        f"--bf16-autocast --checkpoint-activations --arch transformer_dlcl {FAST}",
     ],
 )
 def test_reduced_precision_trains_and_its_checkpoint_decodes(flags, data, tmp_path):

@@ -100,6 +100,36 @@ def test_half_precision_and_autocast_stay_close(variant):
     torch.testing.assert_close(model.half()(*inputs)[0].float(), exact, rtol=0, atol=0.03)
 
 
+def test_bf16_autocast_covers_training_only():
+    model, inputs = build("dlcl", "--bf16-autocast"), batch()
+    assert model(*inputs)[0].dtype == torch.float32
+    logits, extra = model.train()(*inputs, return_all_hiddens=True)
+    assert logits.dtype == torch.bfloat16
+    assert {state.dtype for state in extra["inner_states"]} == {torch.float32}
+
+
+def test_compiling_makes_one_graph_for_each_stack_and_keeps_gradients():
+    deep = "--encoder-layers 12 --decoder-layers 12"
+    plain = perturbed(build("deepnorm", deep))
+    fast = build("deepnorm", f"{deep} --compile-layers aot_eager --checkpoint-activations")
+    fast.load_state_dict(plain.state_dict())
+    graphs = torch._dynamo.utils.counters["stats"]
+    before = graphs["unique_graphs"]
+    for inputs in (batch(), batch((9, 3, 4, 4, 6), (11, 2, 2, 5, 3))):
+        found, expected = gradients(fast, inputs), gradients(plain, inputs)
+        torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
+    assert graphs["unique_graphs"] - before == 2
+
+
+@pytest.mark.parametrize("variant", ["deepnorm", "dlcl"])
+def test_a_training_pass_never_reads_a_value_on_the_host(variant):
+    # Tensors on the meta device have no values, so any such read raises.
+    model = build(variant, DROPOUT).to("meta").train()
+    logits, _ = model(*(tensor.to("meta") for tensor in batch()))
+    logits.sum().backward()
+    assert logits.shape == (3, 6, 24)
+
+
 def test_hidden_states_and_features_are_laid_out_as_in_fairseq():
     model, inputs = build("deepnorm"), batch()
     features, extra = model.extract_features(*inputs, return_all_hiddens=True)

@@ -78,9 +78,19 @@ def test_a_contradiction_names_its_flag(flags):
         build("deepnorm", flags)
 
 
-@pytest.mark.parametrize("flags", ["--pipeline-model-parallel", "--quantization-config-path q.yaml"])
+@pytest.mark.parametrize(
+    "flags", ["--pipeline-model-parallel", "--quantization-config-path q.yaml"]
+)
 def test_a_training_option_that_we_lack_is_named(flags):
     with pytest.raises(ConfigError, match=f"{flags.split()[0]} is not implemented"):
+        from_config(configure("transformer_deepnorm_tiny", flags).model)
+
+
+@pytest.mark.parametrize(
+    "flags", ["--bf16-autocast --fp16", "--min-params-to-wrap 5", "--compile-layers magic"]
+)
+def test_a_speed_option_that_could_not_act_is_named(flags):
+    with pytest.raises(ConfigError, match=flags.split()[0]):
         from_config(configure("transformer_deepnorm_tiny", flags).model)
 
 

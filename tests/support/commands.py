@@ -1,24 +1,21 @@
 """Running the real commands, each in a process of its own."""
 
-import logging
-import multiprocessing
+import atexit
+import functools
 import os
 import shlex
 import subprocess
 import sys
 import tempfile
-import traceback
-from importlib.metadata import entry_points
 from pathlib import Path
 
 import torch
 
 ROOT = Path(__file__).resolve().parents[2]
 ENVIRONMENT = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-
-# Importing fairseq takes longer than most of these commands, so they fork from one that has.
-_server = multiprocessing.get_context("forkserver")
-_server.set_forkserver_preload(["deepnet_fairseq.cli.main", "torch._dynamo"])
+_WARM_COMMANDS = ["deepnet", "torchrun"] + [
+    f"fairseq-{name}" for name in ("preprocess", "train", "validate", "generate", "interactive")
+]
 
 TRAINING = """--user-dir deepnet_fairseq --arch transformer_deepnorm
     --encoder-layers 2 --decoder-layers 2 --encoder-embed-dim 16 --encoder-ffn-embed-dim 24
@@ -33,53 +30,45 @@ def words(arguments):
     return [w for a in arguments for w in (shlex.split(a) if isinstance(a, str) else [str(a)])]
 
 
-def _call_entry_point(argv, folder, cwd, environment):
-    for number, name, mode in ((0, "in", "rb"), (1, "out", "wb"), (2, "err", "wb")):
-        with Path(folder, name).open(mode) as file:
-            os.dup2(file.fileno(), number)
-    sys.stdin, sys.argv = open(0, closefd=False), argv  # noqa: SIM115
-    os.chdir(cwd or folder)
-    os.environ.update(environment)
-    # fairseq's commands set up logging when imported, unless the preloading already has.
-    logging.root.handlers.clear()
-    (script,) = entry_points(group="console_scripts", name=argv[0])
-    try:
-        status = script.load()()
-    except Exception:
-        traceback.print_exc()
-        status = 1
-    sys.exit(status)
+@functools.cache
+def _warm_folder():
+    """A folder of stand-ins for the installed commands. See warm.py."""
+    scratch = tempfile.TemporaryDirectory()
+    folder, script = Path(scratch.name), str(Path(__file__).with_name("warm.py"))
+    address = str(folder / "socket")
+    server = subprocess.Popen(
+        [sys.executable, script, "serve", address], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    )
+    assert server.stdout.readline() == b"ready\n"
+    atexit.register(scratch.cleanup)
+    atexit.register(server.communicate)
+    for name in _WARM_COMMANDS:
+        call = shlex.join([sys.executable, "-S", script, address, name])
+        (folder / name).write_text(f'#!/bin/sh\nexec {call} "$@"\n')
+        (folder / name).chmod(0o755)
+    return folder
 
 
-def _checked(result, ok):
-    assert (result.returncode == 0) == ok, f"{result.args}\n{result.stdout}\n{result.stderr}"
-    return result
-
-
-def run(*arguments, stdin=b"", cwd=None, ok=True, env=None):
-    """An installed command, with the plugin already imported."""
-    argv = words(arguments)
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "in").write_bytes(stdin.encode() if isinstance(stdin, str) else stdin)
-        process = _server.Process(target=_call_entry_point, args=(argv, folder, cwd, env or {}))
-        process.start()
-        process.join()
-        out, err = (Path(folder, name).read_bytes().decode() for name in ("out", "err"))
-    return _checked(subprocess.CompletedProcess(argv, process.exitcode, out, err), ok)
-
-
-def run_fresh(*arguments, cwd, ok=True, env=None):
+def run_fresh(*arguments, cwd, stdin=b"", ok=True, env=None):
     """Any program, from a cold start."""
     result = subprocess.run(
         words(arguments),
         cwd=cwd,
         env=os.environ | ENVIRONMENT | (env or {}),
-        stdin=subprocess.DEVNULL,
+        input=stdin.encode() if isinstance(stdin, str) else stdin,
         capture_output=True,
-        text=True,
         timeout=600,
     )
-    return _checked(result, ok)
+    # Text mode would turn a stray CR into a line ending, and hide it.
+    result.stdout, result.stderr = result.stdout.decode(), result.stderr.decode()
+    assert (result.returncode == 0) == ok, f"{result.args}\n{result.stdout}\n{result.stderr}"
+    return result
+
+
+def run(*arguments, cwd=None, env=None, **options):
+    """Any program, with the plugin already imported in the commands of ours and of fairseq's."""
+    path = {"PATH": f"{_warm_folder()}{os.pathsep}{ENVIRONMENT['PATH']}"}
+    return run_fresh(*arguments, cwd=cwd or _warm_folder(), env=path | (env or {}), **options)
 
 
 def refusal(*arguments, **options):

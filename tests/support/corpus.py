@@ -34,4 +34,5 @@ def write_pair(prefix, rows, languages=("en", "de")):
 
 def sgml(sentences, kind="refset", sysid="ref"):
     segments = lines(f'<seg id="{n}">{s}</seg>' for n, s in enumerate(sentences, 1))
-    return f'<{kind} setid="t">\n<doc sysid="{sysid}" docid="d">\n<p>\n{segments}</p>\n</doc>\n</{kind}>\n'
+    document = f'<doc sysid="{sysid}" docid="d">\n<p>\n{segments}</p>\n</doc>'
+    return f'<{kind} setid="t">\n{document}\n</{kind}>\n'

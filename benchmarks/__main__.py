@@ -1,0 +1,44 @@
+"""Time us and the peers on the same batches, and print Markdown tables."""
+
+import argparse
+import os
+from pathlib import Path
+
+import torch
+
+from deepnet_fairseq.cli.options import positive
+
+from .cases import CASES, Run
+from .workloads import Setting
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("data", type=Path, help="a data folder with a joint dictionary")
+    add("--checkpoint", type=Path, help="a trained 18-18 transformer_prenorm_tiny")
+    add("--only", nargs="+", choices=CASES, default=list(CASES))
+    add("--device", choices=("cpu", "cuda"), default="cpu")
+    add("--max-tokens", type=positive, default=1024)
+    add("--rounds", type=positive, default=5, help="timed updates; decoding takes half as many")
+    args = parser.parse_args()
+    if "decode_trained" in args.only and args.checkpoint is None:
+        parser.error("decode_trained needs --checkpoint")
+    if args.device == "cuda" and not torch.cuda.is_available():
+        parser.error("--device cuda: torch sees no GPU")
+
+    allocator = [f"{name}={value}" for name, value in os.environ.items() if "MALLOC_" in name]
+    print(
+        f"torch {torch.__version__}, {args.device}, {torch.get_num_threads()} threads", *allocator
+    )
+    run = Run(Setting(args.data, args.device, args.max_tokens), args.rounds, args.checkpoint)
+    for name in args.only:
+        print(f"\n### {CASES[name].__doc__}\n", flush=True)
+        for index, row in enumerate(CASES[name](run)):
+            print(f"| {' | '.join(row)} |", flush=True)
+            if index == 0:
+                print("|---" * len(row) + "|")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,159 @@
+"""The comparisons. Each yields the rows of one table, headings first."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from deepnet_fairseq.checkpoints.reading import read_checkpoint
+
+from .timing import Race, isolated_training, matrix_rate, summary
+from .workloads import Decoding, Setting, Training, shape
+
+Rows = Iterator[list[str]]
+
+STOCK = "--arch transformer"
+STOCK_PRENORM = f"{STOCK} --encoder-normalize-before --decoder-normalize-before"
+DEEPNORM = "--arch transformer_deepnorm"
+PRENORM = "--arch transformer_prenorm"
+DLCL = "--arch transformer_dlcl_prenorm"
+STACKED = f"{PRENORM} --layer-combination stacked_dlcl"
+RECIPE = "--optimizer deepnet_adam --criterion deepnet_cross_entropy"
+CHECKPOINTING = "--checkpoint-activations"
+
+
+@dataclass(frozen=True)
+class Run:
+    setting: Setting
+    rounds: int
+    # A trained 18-18 transformer_prenorm_tiny.
+    checkpoint: Path | None
+
+
+def _training_race(run: Run, contenders: dict[str, str], against: list[str]) -> Rows:
+    trainings = {n: Training(run.setting, flags, run.rounds + 1) for n, flags in contenders.items()}
+    race, peak_rate = Race(trainings, run.rounds), matrix_rate(run.setting.device)
+    headings = ["", "Parameters", "Seconds an update", "Tokens/s"]
+    yield [*headings, f"Share of {peak_rate / 1e9:.0f} GFLOP/s", *(f"Speed / {n}" for n in against)]
+    for name, training in trainings.items():
+        flops = sum(training.matrix_flops(step + 1) for step in range(run.rounds))
+        yield [
+            name,
+            f"{sum(p.numel() for p in training.model.parameters()) / 1e6:.1f}M",
+            summary(race.seconds[name]),
+            summary(race.rates(name), 0),
+            f"{flops / sum(race.seconds[name]) / peak_rate:.0%}",
+            *(summary(race.time_ratios(other, name)) if other != name else "" for other in against),
+        ]
+
+
+def train_deep(run: Run) -> Rows:
+    """Training 100-100, width 64"""
+    size = shape(100, 100, 64)
+    contenders = {
+        "stock": f"{STOCK} {size}",
+        "torchscale": f"--arch torchscale_deepnorm {size} {RECIPE}",
+        "DeepNorm": f"{DEEPNORM} {size}",
+        "DeepNorm, our optimiser and criterion": f"{DEEPNORM} {size} {RECIPE}",
+    }
+    return _training_race(run, contenders, ["stock", "torchscale"])
+
+
+def train_wide(run: Run) -> Rows:
+    """Training 30-6, width 512, and big"""
+    size = shape(30, 6, 512)
+    contenders = {
+        "stock": f"{STOCK_PRENORM} {size}",
+        "pre-norm": f"{PRENORM} {size}",
+        "DLCL": f"{DLCL} {size}",
+        "stacked DLCL": f"{STACKED} {size}",
+        "big": f"--arch transformer_postnorm {shape(6, 6, 1024)}",
+    }
+    return _training_race(run, contenders, ["stock", "pre-norm", "big"])
+
+
+def train_dlcl(run: Run) -> Rows:
+    """Training 100-6, width 64"""
+    methods = {"pre-norm": PRENORM, "DLCL": DLCL, "stacked DLCL": STACKED}
+    contenders = {name: f"{flags} {shape(100, 6, 64)}" for name, flags in methods.items()}
+    return _training_race(run, contenders, ["pre-norm"])
+
+
+def _decoding_race(decodings: dict[str, Decoding], rounds: int, against: list[str]) -> Rows:
+    race = Race(decodings, rounds)
+    yield ["", "Sentences/s", *(f"Speed / {name}" for name in against)]
+    for name in decodings:
+        ratios = (summary(race.time_ratios(o, name)) if o != name else "" for o in against)
+        yield [name, summary(race.rates(name), 1), *ratios]
+
+
+def decode_trained(run: Run) -> Rows:
+    """Decoding with a trained pre-norm 18-18, width 64"""
+    assert run.checkpoint is not None
+    weights = read_checkpoint(run.checkpoint)["model"]
+    stock, ours = (
+        Decoding(run.setting, f"{flags} {shape(18, 18, 64)}", weights)
+        for flags in (STOCK_PRENORM, PRENORM)
+    )
+    rows = list(_decoding_race({"stock": stock, "pre-norm": ours}, run.rounds // 2 + 1, ["stock"]))
+    same = sum(a == b for a, b in zip(stock.translations, ours.translations, strict=True))
+    for row, cell in zip(
+        rows, ["Same as stock", "", f"{same} of {len(ours.translations)}"], strict=True
+    ):
+        yield [*row, cell]
+
+
+def decode_wide(run: Run) -> Rows:
+    """Decoding 20 tokens with 30-6, width 512, and big"""
+    size = shape(30, 6, 512)
+    contenders = {
+        "stock": f"{STOCK_PRENORM} {size}",
+        "pre-norm": f"{PRENORM} {size}",
+        "DLCL": f"{DLCL} {size}",
+        "big": f"--arch transformer_postnorm {shape(6, 6, 1024)}",
+    }
+    decodings = {name: Decoding(run.setting, flags) for name, flags in contenders.items()}
+    return _decoding_race(decodings, run.rounds // 2 + 1, ["stock", "big"])
+
+
+def memory_dlcl(run: Run) -> Rows:
+    """Peak GB in training at width 64"""
+    yield ["Depth", "Checkpointing", "Pre-norm", "DLCL", "DLCL / pre-norm", "Stacked DLCL"]
+    for checkpointing in ("", CHECKPOINTING):
+        for depth in (50, 150, 300):
+            methods = [PRENORM, DLCL, *([STACKED] if depth <= 150 and not checkpointing else [])]
+            peaks = [
+                isolated_training(run.setting, f"{flags} {shape(depth, 6, 64)} {checkpointing}", 3)[
+                    1
+                ]
+                for flags in methods
+            ]
+            figures = [*peaks[:2], peaks[1] / peaks[0], *peaks[2:]]
+            cells = [f"{figure:.2f}" for figure in figures] + [""] * (4 - len(figures))
+            yield [f"{depth}-6", "on" if checkpointing else "off", *cells]
+
+
+def depth(run: Run) -> Rows:
+    """Seconds an update and peak GB against depth, width 64, 1,024 tokens"""
+    setting = replace(run.setting, max_tokens=1024)
+    yield ["Depth", "Checkpointing", "Stock s", "DeepNorm s", "Stock GB", "DeepNorm GB"]
+    for layers, checkpointing in [*((n, "") for n in (6, 18, 50, 100, 500)), (500, CHECKPOINTING)]:
+        stock, ours = (
+            isolated_training(setting, f"{flags} {shape(layers, layers, 64)} {checkpointing}", 4)
+            for flags in (STOCK, DEEPNORM)
+        )
+        cells = [f"{figure:.2f}" for pair in zip(stock, ours, strict=True) for figure in pair]
+        yield [f"{layers}-{layers}", "on" if checkpointing else "off", *cells]
+
+
+CASES: dict[str, Callable[[Run], Rows]] = {
+    case.__name__: case
+    for case in (
+        train_deep,
+        train_wide,
+        train_dlcl,
+        decode_trained,
+        decode_wide,
+        memory_dlcl,
+        depth,
+    )
+}

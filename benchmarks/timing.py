@@ -1,0 +1,83 @@
+"""Interleaved timing, and peak memory in a process of its own."""
+
+import multiprocessing
+import re
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import torch
+from tqdm import trange
+
+from .workloads import Setting, Training
+
+
+def timed(work: Callable[[int], int], step: int) -> tuple[float, int]:
+    """Seconds, and what `work` returns."""
+    synchronize = torch.cuda.synchronize if torch.cuda.is_initialized() else lambda: None
+    synchronize()
+    start = time.perf_counter()
+    amount = work(step)
+    synchronize()
+    return time.perf_counter() - start, amount
+
+
+class Race:
+    """Each round gives every contender the same batch, in an order that rotates.
+
+    Round 0 warms up and is not counted.
+    """
+
+    def __init__(self, contenders: Mapping[str, Callable[[int], int]], rounds: int) -> None:
+        names = list(contenders)
+        self.seconds: dict[str, list[float]] = {name: [] for name in names}
+        self.amounts: dict[str, list[int]] = {name: [] for name in names}
+        for step in trange(rounds + 1, desc="rounds", leave=False, disable=None):
+            first = step % len(names)
+            for name in names[first:] + names[:first]:
+                seconds, amount = timed(contenders[name], step)
+                if step > 0:
+                    self.seconds[name].append(seconds)
+                    self.amounts[name].append(amount)
+
+    def rates(self, name: str) -> list[float]:
+        return [n / s for n, s in zip(self.amounts[name], self.seconds[name], strict=True)]
+
+    def time_ratios(self, name: str, other: str) -> list[float]:
+        """Round by round, which cancels the batch's size and the machine's drift."""
+        return [a / b for a, b in zip(self.seconds[name], self.seconds[other], strict=True)]
+
+
+def summary(values: Sequence[float], digits: int = 2) -> str:
+    """The median, with the smallest and the largest."""
+    middle, low, high = statistics.median(values), min(values), max(values)
+    return f"{middle:.{digits}f} ({low:.{digits}f}-{high:.{digits}f})"
+
+
+def matrix_rate(device: str) -> float:
+    """The best float32 FLOP/s of a large square product."""
+    size = 2048 if device == "cpu" else 8192
+    matrix = torch.randn(size, size, device=device)
+    seconds = [timed(lambda _: len(matrix @ matrix), step)[0] for step in range(8)]
+    return 2 * size**3 / min(seconds)
+
+
+def isolated_training(setting: Setting, flags: str, steps: int) -> tuple[float, float]:
+    """The median seconds an update after the first, and the peak in GB (10^9 bytes)."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_train, setting, flags, steps).result()
+
+
+def _train(setting: Setting, flags: str, steps: int) -> tuple[float, float]:
+    training = Training(setting, flags, steps)
+    seconds = [timed(training, step)[0] for step in range(steps)]
+    if setting.device == "cpu":
+        # Unlike getrusage, this does not inherit the parent's peak.
+        match = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
+        assert match is not None
+        peak = 1024 * int(match[1])
+    else:
+        peak = torch.cuda.max_memory_allocated()
+    return statistics.median(seconds[1:]), peak / 1e9

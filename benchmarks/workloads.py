@@ -1,0 +1,117 @@
+"""Training and decoding, set up from command-line flags as fairseq's commands set them up."""
+
+import logging
+import warnings
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import torch
+from fairseq import options, tasks, utils
+from fairseq.dataclass.configs import GenerationConfig
+from fairseq.dataclass.utils import convert_namespace_to_omegaconf
+from fairseq.trainer import Trainer
+
+from . import peers  # noqa: F401 (registers them)
+
+# fairseq sets up logging as it is imported, in each process of ours too.
+logging.disable(logging.INFO)
+warnings.filterwarnings("ignore", module="torch|fairseq")
+
+_TRAINING = """--share-all-embeddings --dropout 0.1 --optimizer adam --adam-betas (0.9,0.98)
+    --criterion label_smoothed_cross_entropy --label-smoothing 0.1 --clip-norm 1 --lr 5e-4
+    --lr-scheduler inverse_sqrt --warmup-updates 4000 --warmup-init-lr 1e-7 --num-workers 0"""
+
+
+@dataclass(frozen=True)
+class Setting:
+    data: Path
+    device: str
+    max_tokens: int
+
+
+def shape(encoder: int, decoder: int, width: int) -> str:
+    ffn, heads = (128, 2) if width == 64 else (4 * width, width // 64)
+    return (
+        f"--encoder-layers {encoder} --decoder-layers {decoder} --encoder-embed-dim {width} "
+        f"--encoder-ffn-embed-dim {ffn} --encoder-attention-heads {heads} "
+        f"--decoder-attention-heads {heads}"
+    )
+
+
+class Workload:
+    def __init__(self, setting: Setting, flags: str) -> None:
+        argv = [
+            str(setting.data),
+            *f"{_TRAINING} {flags} --max-tokens {setting.max_tokens}".split(),
+        ]
+        argv += ["--distributed-world-size", "1", *(["--cpu"] if setting.device == "cpu" else [])]
+        args = options.parse_args_and_arch(options.get_training_parser(), argv)
+        self.cfg = convert_namespace_to_omegaconf(args)
+        self.device = setting.device
+        self.task = tasks.setup_task(self.cfg.task)
+        torch.manual_seed(1)
+        self.model = self.task.build_model(self.cfg.model)
+
+    def batches(self, split: str, count: int | None, shuffle: bool, **limit: int) -> list[Any]:
+        """The same batches for every workload."""
+        self.task.load_dataset(split)
+        epochs = self.task.get_batch_iterator(self.task.dataset(split), seed=1, **limit)
+        return list(islice(epochs.next_epoch_itr(shuffle=shuffle), count))
+
+
+class Training(Workload):
+    def __init__(self, setting: Setting, flags: str, steps: int) -> None:
+        super().__init__(setting, flags)
+        criterion = self.task.build_criterion(self.cfg.criterion)
+        self.trainer = Trainer(self.cfg, self.task, self.model, criterion)
+        self.samples = self.batches("train", steps, True, max_tokens=setting.max_tokens)
+        self.trainer.reset_dummy_batch(self.samples[0])
+
+    def __call__(self, step: int) -> int:
+        """One whole update. Returns its target tokens."""
+        self.trainer.train_step([self.samples[step]])
+        return self.samples[step]["ntokens"]
+
+    def matrix_flops(self, step: int) -> int:
+        """Of the projections alone, forward and backward, padding included."""
+        sizes, sample = self.cfg.model, self.samples[step]
+        source, target = sample["net_input"]["src_tokens"].numel(), sample["target"].numel()
+        square = sizes.encoder_embed_dim**2
+        ffn = 2 * sizes.encoder_embed_dim * sizes.encoder_ffn_embed_dim
+        products = sizes.encoder_layers * source * (4 * square + ffn)
+        products += sizes.decoder_layers * (target * (6 * square + ffn) + source * 2 * square)
+        products += target * sizes.encoder_embed_dim * len(self.task.target_dictionary)
+        return 6 * products
+
+
+class Decoding(Workload):
+    """What `fairseq-generate` times: beam 4 on batches of 64 validation sentences.
+
+    With trained `weights` a round is the whole set. Without, it is one batch at a fixed length.
+    """
+
+    def __init__(self, setting: Setting, flags: str, weights: dict[str, Any] | None = None) -> None:
+        super().__init__(setting, flags)
+        search = GenerationConfig(beam=4, lenpen=0.6, max_len_a=1.5, max_len_b=10)
+        self.samples = self.batches("valid", None, False, max_sentences=64)
+        if weights is None:
+            search = GenerationConfig(beam=4, min_len=20, max_len_b=20)
+            self.samples = [self.samples[len(self.samples) // 2]]
+        else:
+            # A stock model has more keys than ours, its dead copies, and lacks our stamp.
+            own = self.model.state_dict()
+            self.model.load_state_dict(own | {key: weights[key] for key in own.keys() & weights})
+        self.model.to(self.device).prepare_for_inference_(self.cfg)
+        self.generator = self.task.build_generator([self.model], search)
+        self.translations: list[list[int]] = []
+
+    def __call__(self, _: int) -> int:
+        """Returns the number of sentences."""
+        self.translations = []
+        for sample in self.samples:
+            sample = sample if self.device == "cpu" else utils.move_to_cuda(sample)
+            results = self.task.inference_step(self.generator, [self.model], sample)
+            self.translations += [hypotheses[0]["tokens"].tolist() for hypotheses in results]
+        return len(self.translations)

@@ -1,0 +1,46 @@
+"""Files written by released versions. The samples are never regenerated.
+
+Each folder holds data made from the toy corpus, checkpoints, and what each computed when saved.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from support.commands import generate, load, refusal, run, tagged, train
+
+from deepnet_fairseq.corpus import folder
+from deepnet_fairseq.models import stamp
+
+HERE = Path(__file__).parent
+SAMPLES = sorted(HERE.glob("*/*.pt"))
+
+
+def test_the_current_formats_have_samples():
+    found = {
+        stamp.decode(load(path)["model"]["encoder.version_stamp"])["format"] for path in SAMPLES
+    }
+    assert stamp.FORMAT_VERSION in found
+    found = {json.loads(path.read_text())["format"] for path in HERE.glob("*/*/deepnet.json")}
+    assert folder.FORMAT_VERSION in found
+
+
+@pytest.mark.parametrize("path", SAMPLES, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_a_sample_scores_translates_and_resumes_as_it_did(path, tmp_path):
+    then = json.loads(path.with_suffix(".json").read_text())
+    data = path.parent / then["data"]
+    scored = tagged(generate(data, path, "--gen-subset valid --score-reference"), "P")
+    assert list(map(float, " ".join(scored).split())) == pytest.approx(then["scores"], abs=2e-4)
+    translation = run("deepnet translate --beam 1", path, "--data", data, stdin="two six.").stdout
+    assert translation == then["translation"]
+
+    train(data, tmp_path, then["flags"], "--max-update 33 --restore-file", path)
+    resumed = load(tmp_path / "checkpoint_last.pt")["extra_state"]["val_loss"]
+    assert resumed == pytest.approx(then["loss_after_33"], abs=0.002)
+
+
+def test_a_newer_data_folder_asks_for_an_upgrade(tmp_path):
+    data = shutil.copytree(HERE / "v1/sentencepiece", tmp_path / "data")
+    (data / "deepnet.json").write_text(json.dumps({"format": folder.FORMAT_VERSION + 1}))
+    assert "upgrade" in refusal("deepnet translate", HERE / "v1/deepnorm.pt", "--data", data)
