@@ -73,7 +73,11 @@ check() {
   cd "$WORK/$1"
   case $1 in
     python3.*) install_python "${1#python}" ;;
-    *) "install_$1" ;;
+    wheel) install_wheel ;;
+    git) install_git ;;
+    uv) install_uv ;;
+    conda) install_conda ;;
+    *) echo "unknown way $1" && exit 2 ;;
   esac
   PATH=$ENV/bin:$PATH
   exercise

@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# use_environment [EXTRA] makes $ROOT/.venv if needed, installs the project in it, and activates it.
+# use_environment EXTRA makes $ROOT/.venv if needed, installs the project in it, and activates it.
+# EXTRA names optional dependencies, or is empty.
 
 use_environment() {
   local venv=$ROOT/.venv python=${PYTHON:-python3} wanted

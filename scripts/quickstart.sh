@@ -16,7 +16,7 @@ dir=$ROOT/runs/quickstart_${1:-synthetic}
 
 # shellcheck source=scripts/environment.sh
 source "$ROOT/scripts/environment.sh"
-use_environment
+use_environment ""
 
 scores=$("$ROOT/scripts/recipe.sh" "${recipe[@]}" --dir "$dir" | tail -n 2)
 

@@ -81,7 +81,7 @@ fi
 if [[ -z $DRY_RUN ]] && ! command -v deepnet >/dev/null; then
   # shellcheck source=scripts/environment.sh
   source "$ROOT/scripts/environment.sh"
-  use_environment
+  use_environment ""
 fi
 
 for stage in "${ALL_STAGES[@]}"; do

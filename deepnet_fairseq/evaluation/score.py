@@ -1,6 +1,8 @@
 """BLEU and chrF, through sacreBLEU."""
 
+import logging
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +12,8 @@ from ..corpus.sources import read_parallel
 from ..corpus.text import HAN, KANA, base_language
 from ..corpus.words import Moses
 from ..errors import ConfigError, DataError
+
+logger = logging.getLogger(__name__)
 
 _HYPHEN = re.compile(r"(\S)-(\S)")
 _LABELS = {
@@ -69,7 +73,17 @@ def _read(
     )
     if not columns or not any(line.strip() for ref in columns[len(systems) :] for line in ref):
         raise DataError(f"there is no text in {references[0]}")
-    return columns[: len(systems)], columns[len(systems) :]
+    outputs, refs = columns[: len(systems)], columns[len(systems) :]
+    if len(set(map(_is_decomposed, columns))) > 1:
+        logger.warning(
+            "some of these files have decomposed accents (NFD) and some don't; "
+            "sacreBLEU counts the two spellings as different words"
+        )
+    return outputs, refs
+
+
+def _is_decomposed(corpus: Corpus) -> bool:
+    return sum(not unicodedata.is_normalized("NFC", line) for line in corpus) > len(corpus) / 20
 
 
 def _tokenizer(language: str | None, reference: Corpus) -> str:
@@ -83,7 +97,7 @@ def _tokenizer(language: str | None, reference: Corpus) -> str:
     return {"zh": "zh", "ja": "char"}.get(base_language(language or ""), "13a")
 
 
-def paper_tokens(corpus: Corpus, language: str, split_compounds: bool) -> list[str]:
+def paper_tokens(corpus: Corpus, language: str, split_compounds: bool) -> Corpus:
     """Moses tokens. The DLCL authors also replace Unicode punctuation and split at hyphens."""
     from sacremoses import MosesPunctNormalizer
 

@@ -30,6 +30,7 @@ class Decoder(TokenStack, FairseqIncrementalDecoder):
             nn.init.normal_(self.output_projection.weight, std=self.spec.width**-0.5)
         # Whether decoding steps return attention weights. A full pass does in eval mode.
         self.need_attn = False
+        self._cache_key = f"{self._incremental_state_id}.cache"
 
     def forward(
         self,
@@ -101,11 +102,11 @@ class Decoder(TokenStack, FairseqIncrementalDecoder):
         self, tokens: Tensor, encoder_out: EncoderOut, incremental_state: IncrementalState
     ) -> tuple[Tensor, list[Context], Any]:
         """Like `_begin_full_pass`, for the last token, laid out as (groups, group size, width)."""
-        cache = self.get_incremental_state(incremental_state, "cache")
+        cache = incremental_state.get(self._cache_key)
         if cache is None:
             sentences = encoder_out["sentences"][0]
             cache = DecodingCache(self.spec.depth, sentences, *_memory(encoder_out))
-            self.set_incremental_state(incremental_state, "cache", cache)
+            incremental_state[self._cache_key] = cache
         self_mask = cache.advance()
         contexts = [
             Context(self_mask, memory=cache.memory, memory_mask=cache.memory_mask, cache=layer)
@@ -117,7 +118,7 @@ class Decoder(TokenStack, FairseqIncrementalDecoder):
     def reorder_incremental_state(
         self, incremental_state: IncrementalState, new_order: Tensor
     ) -> None:
-        cache = self.get_incremental_state(incremental_state, "cache")
+        cache = incremental_state.get(self._cache_key)
         if cache is not None:
             cache.reorder(new_order)
 

@@ -113,10 +113,9 @@ load_settings() {
 }
 
 print_settings() {
-  local name
+  local name all
   for name in "${DECLARED[@]}"; do
-    local -n values=$name
-    echo "$name=${values[*]}"
-    unset -n values
+    all="${name}[*]"
+    echo "$name=${!all}"
   done
 }

@@ -1,4 +1,5 @@
 # shellcheck shell=bash
+# shellcheck disable=SC2153 # Settings are assigned by name.
 # Every stage but train.
 
 stage_download() {
@@ -84,16 +85,17 @@ stage_average() {
   lock "$RUN/lock"
   words=("$AVERAGE" "$(stat -c '%s %y' "$RUN/checkpoints/checkpoint_last.pt" 2>/dev/null || true)")
   if ! finished "$RUN/average.done" "$RUN/average.pt" "${words[@]}"; then
+    local average=(deepnet average --output "$RUN/average.pt" --inputs)
     local list=(deepnet checkpoints "$RUN/checkpoints" --newest "$AVERAGE")
     if [[ -n $DRY_RUN ]]; then
-      echo "$(show "${list[@]}") | xargs -d '\n' $(show deepnet average --output "$RUN/average.pt" --inputs)"
+      echo "$(show "${list[@]}") | $(show xargs -d '\n' "${average[@]}")"
       return
     fi
     listing=$(run "${list[@]}")
     [[ -n $listing ]] || die "$RUN/checkpoints has no whole checkpoint; run the stage train first"
     mapfile -t newest <<<"$listing"
     ((${#newest[@]} == AVERAGE)) || note "only ${#newest[@]} of $AVERAGE checkpoints exist"
-    run deepnet average --output "$RUN/average.pt" --inputs "${newest[@]}" >/dev/null
+    run "${average[@]}" "${newest[@]}" >/dev/null
     record "$RUN/average.done" "${words[@]}"
   fi
   unlock
@@ -138,6 +140,7 @@ stage_generate() {
     if ! finished "$output.done" "$output.hyp" "${words[@]}"; then
       run --into "$output.log" "${command[@]}"
       # D- lines are the detokenised translations, by length, with each sentence's best one first.
+      # shellcheck disable=SC2016
       run --into "$output.hyp" awk -F '\t' \
         '/^D-/ && !($1 in text) { text[$1] = $3; n++ } END { for (i = 0; i < n; i++) print text["D-" i] }' \
         "$output.log"

@@ -49,8 +49,8 @@ def test_alpha_and_beta_are_logged(data, tmp_path):
     [
         "--update-freq 2 --share-all-embeddings --store-ema --ema-decay 0.5",
         f"--arch transformer_dlcl --checkpoint-activations --clip-norm 0.5 {FAST}",
-        """--eval-bleu --eval-bleu-args '{"beam": 2, "max_len_b": 5}' --maximize-best-checkpoint-metric """
-        "--best-checkpoint-metric bleu",
+        """--eval-bleu --eval-bleu-args '{"beam": 2, "max_len_b": 5}' """
+        "--maximize-best-checkpoint-metric --best-checkpoint-metric bleu",
     ],
 )
 def test_a_resumed_run_equals_an_uninterrupted_one(flags, data, tmp_path):

@@ -63,6 +63,13 @@ def test_compound_splitting_is_the_papers_and_is_labelled(score):
     assert split["note"] == "not comparable with sacreBLEU"
 
 
+def test_mixed_unicode_forms_give_a_warning(tmp_path):
+    (tmp_path / "composed").write_text("f\u00fcnf\n")
+    (tmp_path / "decomposed").write_text("fu\u0308nf\n")
+    assert "NFD" in run("deepnet score composed --ref decomposed", cwd=tmp_path).stderr
+    assert run("deepnet score composed --ref composed", cwd=tmp_path).stderr == ""
+
+
 def test_mistakes(tmp_path):
     for name, content in {"two": "a\nb\n", "three": "a\nb\nc\n", "none": ""}.items():
         (tmp_path / name).write_text(content)

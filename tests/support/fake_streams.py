@@ -1,5 +1,6 @@
 """fairseq-train with CUDA's streams made no-ops, so that fairscale's FSDP runs on CPUs."""
 
+from collections import defaultdict
 from contextlib import nullcontext
 from unittest.mock import MagicMock
 
@@ -12,13 +13,12 @@ torch.cuda.current_stream = lambda *_: stream
 torch.cuda.stream = lambda _: nullcontext()
 fully_sharded_data_parallel._get_default_cuda_device = lambda _: torch.device("cpu")
 torch.Tensor.record_stream = lambda *_: None
-set_up_streams = FullyShardedDataParallel._setup_streams
-
-
-def with_fake_streams(self):
-    self._streams.update(dict.fromkeys(("fp32_to_fp16", "all_gather", "post_backward"), stream))
-    set_up_streams(self)
-
-
-FullyShardedDataParallel._setup_streams = with_fake_streams
+torch.Tensor.cuda = lambda tensor: tensor
+torch.cuda.synchronize = lambda: None
+# Each wrapper makes its streams, or takes its parent's, only where there is a GPU.
+FullyShardedDataParallel._streams = property(lambda _: defaultdict(lambda: stream), lambda *_: None)
+# gloo, unlike NCCL, minds the shapes of these buffers.
+torch.distributed._reduce_scatter_base = lambda output, whole, group: (
+    torch.distributed.reduce_scatter_tensor(output, whole.reshape(-1), group=group)
+)
 cli_main()
