@@ -14,6 +14,8 @@ torch.cuda.stream = lambda _: nullcontext()
 fully_sharded_data_parallel._get_default_cuda_device = lambda _: torch.device("cpu")
 torch.Tensor.record_stream = lambda *_: None
 torch.Tensor.cuda = lambda tensor: tensor
+# fairscale gathers both of Adam's moments through one buffer, and counts on .cpu() to copy.
+torch.Tensor.cpu = lambda tensor: tensor.clone()
 torch.cuda.synchronize = lambda: None
 # Each wrapper makes its streams, or takes its parent's, only where there is a GPU.
 FullyShardedDataParallel._streams = property(lambda _: defaultdict(lambda: stream), lambda *_: None)
