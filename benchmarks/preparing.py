@@ -57,7 +57,9 @@ def main() -> None:
                 command = f"deepnet prepare -s en -t de --subword {subword} --hold-out-valid 1000"
                 paths = ["--train", f"{folder}/corpus.tsv", "--out", f"{folder}/data"]
                 seconds, peak = measure(command.split() + paths)
-            print(f"| {subword} | {copies * len(rows):,} | {seconds:.0f} | {peak:.2f} |", flush=True)
+            print(
+                f"| {subword} | {copies * len(rows):,} | {seconds:.0f} | {peak:.2f} |", flush=True
+            )
 
 
 if __name__ == "__main__":

@@ -6,11 +6,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from .errors import DeepnetError
+
 
 @contextmanager
 def staged(path: Path) -> Iterator[Path]:
     """Yield a free name beside `path`. What is made there becomes `path` if the block succeeds."""
     path = path.resolve()
+    if path.exists() and not (path.is_file() or path.is_dir()):
+        raise DeepnetError(f"{path} is a device or a pipe, which renaming a file would replace")
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     _remove_abandoned(path)

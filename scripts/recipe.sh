@@ -61,6 +61,10 @@ while (($#)); do
   shift
 done
 [[ -n $RECIPE ]] || { usage >&2 && exit 2; }
+for flag in "${EXTRA_FLAGS[@]}"; do
+  [[ ! $flag =~ ^--(max-update|max-epoch|save-dir|update-freq)(=|$) ]] ||
+    die "$flag is the driver's to set, from MAX_UPDATE, MAX_EPOCH, TOKENS_PER_UPDATE and --dir"
+done
 ((${#STAGES[@]})) || STAGES=("${ALL_STAGES[@]}")
 
 RECIPE_DIR=$RECIPE

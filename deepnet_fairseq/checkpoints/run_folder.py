@@ -46,6 +46,10 @@ def repair(folder: Path) -> None:
             shutil.copyfile(newest, partial)
 
 
+def updates_done(folder: Path) -> int:
+    return max(_survey(folder)[0].values(), default=0)
+
+
 def newest(folder: Path, count: int, delete_older: bool = False) -> list[Path]:
     """Up to `count` whole checkpoints of different updates, of any kind, newest first."""
     updates, _ = _survey(folder)

@@ -15,6 +15,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--newest", type=positive, metavar="N", help="print up to N paths, newest first"
     )
     action.add_argument(
+        "--updates", action="store_true", help="print the newest one's update count"
+    )
+    action.add_argument(
         "--repair",
         action="store_true",
         help="make checkpoint_last.pt the newest whole one, and rename damaged ones to *.damaged",
@@ -30,5 +33,7 @@ def run(args: argparse.Namespace) -> None:
             print(path)
     elif args.delete_older:
         raise ConfigError("--delete-older goes with --newest")
+    elif args.updates:
+        print(run_folder.updates_done(args.folder))
     else:
         run_folder.repair(args.folder)

@@ -39,6 +39,11 @@ choose_length() {
   LENGTH_FLAGS+=(--keep-interval-updates "$AVERAGE")
 }
 
+# fairseq checks --max-update only after an update, so resuming a run at its end would add one.
+at_last_update() {
+  ((MAX_UPDATE)) && [[ -d $1 ]] && (($(deepnet checkpoints "$1" --updates) >= MAX_UPDATE))
+}
+
 stage_train() {
   local checkpoints=$RUN/checkpoints
   require "$DATA/deepnet.json" prepare
@@ -67,7 +72,7 @@ stage_train() {
 
   # Under torchrun each node runs this, and the first keeps the books.
   if ((NODE_RANK > 0)); then
-    matches "$RUN/train.done" "${outcome[@]}" || run "${command[@]}"
+    matches "$RUN/train.done" "${outcome[@]}" || at_last_update "$checkpoints" || run "${command[@]}"
     return
   fi
   lock "$RUN/lock"
@@ -75,10 +80,12 @@ stage_train() {
   record "$RUN/train.data" "$(data_fingerprint)"
   if ! finished "$RUN/train.done" "$checkpoints/checkpoint_last.pt" "${outcome[@]}"; then
     [[ ! -d $checkpoints ]] || run deepnet checkpoints "$checkpoints" --repair
-    # glibc otherwise hands each large tensor back to the kernel, and faults it in again.
-    MALLOC_MMAP_THRESHOLD_=${MALLOC_MMAP_THRESHOLD_:-1073741824} \
-      MALLOC_TRIM_THRESHOLD_=${MALLOC_TRIM_THRESHOLD_:-4294967296} \
-      PYTHONUNBUFFERED=1 run "${command[@]}" 2>&1 | tee -a "$RUN/train.log" | brief >&2
+    if ! at_last_update "$checkpoints"; then
+      # glibc otherwise hands each large tensor back to the kernel, and faults it in again.
+      MALLOC_MMAP_THRESHOLD_=${MALLOC_MMAP_THRESHOLD_:-1073741824} \
+        MALLOC_TRIM_THRESHOLD_=${MALLOC_TRIM_THRESHOLD_:-4294967296} \
+        PYTHONUNBUFFERED=1 run "${command[@]}" 2>&1 | tee -a "$RUN/train.log" | brief >&2
+    fi
     run deepnet checkpoints "$checkpoints" --newest "$AVERAGE" --delete-older >/dev/null
     record "$RUN/train.done" "${outcome[@]}"
   fi

@@ -89,6 +89,13 @@ def test_bad_flags(tmp_path, flags, cause):
     assert cause in refusal("deepnet average --inputs", tmp_path, flags, "--output", tmp_path / "o")
 
 
+def test_a_pipe_is_never_replaced(tmp_path):
+    write(tmp_path / "one.pt", 1)
+    os.mkfifo(tmp_path / "pipe")
+    assert "a pipe" in refusal("deepnet average --inputs one.pt --output pipe", cwd=tmp_path)
+    assert (tmp_path / "pipe").is_fifo()
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
 def test_holds_about_two_models_however_many_it_averages(tmp_path):
     weights = {str(n): torch.ones(1_000_000) for n in range(20)}

@@ -48,6 +48,9 @@ def test_a_rerun_does_only_what_changed_and_loses_nothing(driver, tmp_path):
 
     longer = rerun("train average MAX_UPDATE=16")
     assert "Loaded checkpoint" in longer.stderr and commands_run(longer)[-1] == "average"
+    # As if killed between the last save and the record of it.
+    (tmp_path / "run/default/train.done").unlink()
+    assert "torchrun" not in commands_run(rerun("train MAX_UPDATE=16"))
     assert "-5e-4\n+1e-3" in rerun("LR=1e-3", ok=False).stderr
     assert "-8000\n+90" in rerun("VOCAB_SIZE=90", ok=False).stderr
     rerun("prepare VOCAB_SIZE=30 --restart")
@@ -101,11 +104,12 @@ def test_two_nodes_train_one_model(driver, tmp_path):
         ("multi30k LAYERS=3", "has no setting LAYERS"),
         ("multi30k --lr 1", "go after --"),
         ("multi30k 'GPUS=a[$(touch x)]'", "GPUS must be a whole number"),
+        ("multi30k -- --max-update 5", "--max-update is the driver's to set"),
         ("multi30k train NODES=2", "needs MASTER"),
         ("wmt16_en_de MODEL=huge", "MODEL is one of"),
         ("nist_zh_en", "give NIST=FOLDER"),
     ],
 )
 def test_a_mistake_is_named(arguments, cause, tmp_path):
-    assert cause in run(RECIPE, arguments, "--dry-run", cwd=tmp_path, ok=False).stderr
+    assert cause in run(RECIPE, "--dry-run", arguments, cwd=tmp_path, ok=False).stderr
     assert not list(tmp_path.iterdir())
