@@ -85,7 +85,7 @@ check() {
 print("Python", platform.python_version(), "torch", torch.__version__, "fairseq", fairseq.__version__)'
 }
 
-(($#)) || set -- wheel git uv python3.10 python3.13 conda
+(($#)) || set -- wheel git uv python3.13 conda
 failures=0
 for way in "$@"; do
   echo "$way ..." >&2

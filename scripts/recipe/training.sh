@@ -9,7 +9,7 @@ choose_hardware() {
   BATCH_FLAGS=(--max-tokens $((TOKENS_PER_UPDATE / (world_size * update_freq))))
   BATCH_FLAGS+=(--update-freq "$update_freq" --distributed-world-size "$world_size")
   if ((GPUS)); then
-    BATCH_FLAGS+=(--fp16)
+    [[ " ${MODEL_FLAGS[*]} ${EXTRA_FLAGS[*]} " =~ \ --(bf16-autocast|amp)\  ]] || BATCH_FLAGS+=(--fp16)
   else
     BATCH_FLAGS+=(--cpu --distributed-backend gloo --ddp-backend legacy_ddp --num-workers 0)
   fi

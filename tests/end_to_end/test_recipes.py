@@ -57,7 +57,7 @@ def test_from_raw_files_to_a_score(name, tmp_path):
 
 
 def dry_run(arguments, folder):
-    output = run(RECIPE, arguments, "--dry-run", cwd=folder).stdout
+    output = run(RECIPE, "--dry-run", arguments, cwd=folder).stdout
     assert not list(folder.iterdir())
     return output
 
@@ -103,6 +103,11 @@ def test_tokens_an_update_hold_on_any_hardware(gpus, nodes, tmp_path):
     assert tokens <= 4096
     assert tokens * steps * max(gpus, 1) * nodes == pytest.approx(8 * 8192, rel=0.001)
     assert output.startswith(f"torchrun --nnodes {nodes} --nproc-per-node {max(gpus, 1)} ")
+
+
+def test_gpus_get_fp16_unless_another_precision_is_asked_for(tmp_path):
+    assert "--fp16" in dry_run("multi30k train GPUS=2", tmp_path)
+    assert "--fp16" not in dry_run("multi30k train GPUS=2 -- --bf16-autocast", tmp_path)
 
 
 def test_the_synthetic_corpus_has_reordering_agreement_and_unseen_sentences(tmp_path):
