@@ -118,8 +118,8 @@ def test_the_synthetic_corpus_has_reordering_agreement_and_unseen_sentences(tmp_
     assert not set(train) & set(test)
     german = (tmp_path / "train.de").read_text()
     for pattern in (
-        r"dass der alte Hund den \w+ sehen",
-        r"Heute rufen die Katzen das kleine Kind|Jetzt rufen die",
+        r"dass der \w+e \w+ den \w+en \w+ sehen kann\.",
+        r"Heute rufen die \w+ das kleine \w+\.",
     ):
         assert re.search(pattern, german)
     assert not re.search(r"der \w+en Hund\b|den \w+e Hund\b", german)
