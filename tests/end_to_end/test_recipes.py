@@ -122,4 +122,4 @@ def test_the_synthetic_corpus_has_reordering_agreement_and_unseen_sentences(tmp_
         r"Heute rufen die \w+ das kleine \w+\.",
     ):
         assert re.search(pattern, german)
-    assert not re.search(r"der \w+en Hund\b|den \w+e Hund\b", german)
+    assert not re.search(r"\b(der \w+en|den \w+e) Hund\b", german)
