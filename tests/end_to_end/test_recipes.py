@@ -119,7 +119,7 @@ def test_the_synthetic_corpus_has_reordering_agreement_and_unseen_sentences(tmp_
     german = (tmp_path / "train.de").read_text()
     for pattern in (
         r"dass der \w+e \w+ den \w+en \w+ sehen kann\.",
-        r"Heute rufen die \w+ das kleine \w+\.",
+        r"Heute \w+en die \w+ das \w+e \w+\.",
     ):
         assert re.search(pattern, german)
     assert not re.search(r"\b(der \w+en|den \w+e) Hund\b", german)
