@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
 from deepnet_fairseq.checkpoints.reading import read_checkpoint
 
 from .timing import Race, isolated_training, matrix_rate, summary
-from .workloads import Decoding, Setting, Training, shape
+from .workloads import Decoding, Serving, Setting, Training, shape
 
 Rows = Iterator[list[str]]
 
@@ -78,7 +80,7 @@ def train_dlcl(run: Run) -> Rows:
     return _training_race(run, contenders, ["pre-norm"])
 
 
-def _decoding_race(decodings: dict[str, Decoding], rounds: int, against: list[str]) -> Rows:
+def _decoding_race(decodings: dict[str, Any], rounds: int, against: list[str]) -> Rows:
     race = Race(decodings, rounds)
     yield ["", "Sentences/s", *(f"Speed / {name}" for name in against)]
     for name in decodings:
@@ -94,12 +96,14 @@ def decode_trained(run: Run) -> Rows:
         Decoding(run.setting, f"{flags} {shape(18, 18, 64)}", weights)
         for flags in (STOCK_PRENORM, PRENORM)
     )
-    rows = list(_decoding_race({"stock": stock, "pre-norm": ours}, run.rounds // 2 + 1, ["stock"]))
-    same = sum(a == b for a, b in zip(stock.translations, ours.translations, strict=True))
-    for row, cell in zip(
-        rows, ["Same as stock", "", f"{same} of {len(ours.translations)}"], strict=True
-    ):
-        yield [*row, cell]
+    contenders: dict[str, Any] = {"stock": stock, "pre-norm": ours}
+    for name, quantization in {"CTranslate2": None, "CTranslate2, int8": "int8"}.items():
+        contenders[name] = Serving(run.setting, run.checkpoint, quantization, ours)
+    headings, *rows = _decoding_race(contenders, run.rounds // 2 + 1, ["stock"])
+    yield [*headings, "Same as stock"]
+    for row, contender in zip(rows, contenders.values(), strict=True):
+        pairs = list(zip(stock.translations, contender.translations, strict=True))
+        yield [*row, f"{sum(a == b for a, b in pairs)} of {len(pairs)}"]
 
 
 def decode_wide(run: Run) -> Rows:
@@ -113,6 +117,29 @@ def decode_wide(run: Run) -> Rows:
     }
     decodings = {name: Decoding(run.setting, flags) for name, flags in contenders.items()}
     return _decoding_race(decodings, run.rounds // 2 + 1, ["stock", "big"])
+
+
+def monitoring(run: Run) -> Rows:
+    """The monitor's work at 18-18, width 64, in units of one plain update"""
+    flags = f"{DEEPNORM} {shape(18, 18, 64)} {RECIPE}"
+    with TemporaryDirectory() as folder:
+        plain, watched = (
+            Training(run.setting, f"{flags} {more}", run.rounds + 1)
+            for more in ("", f"--monitor-health --monitor-every 1 --save-dir {folder}")
+        )
+        watched.task.load_dataset("valid")
+
+        def validation(_: int) -> int:
+            watched.task.post_validate(watched.model, {}, None)
+            return 1
+
+        # The monitor measures one validation after each update, so this order must not rotate.
+        names = "an update", "an update with a summary of the layers", "what a validation gains"
+        works = dict(zip(names, (plain, watched, validation), strict=True))
+        race = Race(works, run.rounds, rotate=False)
+    yield ["", "Updates"]
+    for name in names[1:]:
+        yield [name, summary(race.time_ratios(name, names[0]))]
 
 
 def memory_dlcl(run: Run) -> Rows:
@@ -153,6 +180,7 @@ CASES: dict[str, Callable[[Run], Rows]] = {
         train_dlcl,
         decode_trained,
         decode_wide,
+        monitoring,
         memory_dlcl,
         depth,
     )

@@ -10,7 +10,8 @@ import torch
 from fairseq.models import BaseFairseqModel, register_model
 from torch import Tensor, nn
 
-from deepnet_fairseq.models.config import DeepTransformerConfig, side_option
+from deepnet_fairseq.models.config import DeepTransformerConfig
+from deepnet_fairseq.models.stacks import side_option
 from deepnet_fairseq.models.token_stack import token_embedding
 from deepnet_fairseq.nn.combinations import COMBINATIONS, DLCL, Step
 from deepnet_fairseq.nn.spec import Side

@@ -1,15 +1,15 @@
 """Interleaved timing, and peak memory in a process of its own."""
 
 import multiprocessing
-import re
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 
 import torch
 from tqdm import trange
+
+from deepnet_fairseq.diagnostics.memory import peak_bytes
 
 from .workloads import Setting, Training
 
@@ -30,12 +30,14 @@ class Race:
     Round 0 warms up and is not counted.
     """
 
-    def __init__(self, contenders: Mapping[str, Callable[[int], int]], rounds: int) -> None:
+    def __init__(
+        self, contenders: Mapping[str, Callable[[int], int]], rounds: int, rotate: bool = True
+    ) -> None:
         names = list(contenders)
         self.seconds: dict[str, list[float]] = {name: [] for name in names}
         self.amounts: dict[str, list[int]] = {name: [] for name in names}
         for step in trange(rounds + 1, desc="rounds", leave=False, disable=None):
-            first = step % len(names)
+            first = step % len(names) if rotate else 0
             for name in names[first:] + names[:first]:
                 seconds, amount = timed(contenders[name], step)
                 if step > 0:
@@ -73,11 +75,4 @@ def isolated_training(setting: Setting, flags: str, steps: int) -> tuple[float, 
 def _train(setting: Setting, flags: str, steps: int) -> tuple[float, float]:
     training = Training(setting, flags, steps)
     seconds = [timed(training, step)[0] for step in range(steps)]
-    if setting.device == "cpu":
-        # Unlike getrusage, this does not inherit the parent's peak.
-        match = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
-        assert match is not None
-        peak = 1024 * int(match[1])
-    else:
-        peak = torch.cuda.max_memory_allocated()
-    return statistics.median(seconds[1:]), peak / 1e9
+    return statistics.median(seconds[1:]), peak_bytes(setting.device) / 1e9

@@ -5,6 +5,7 @@ import warnings
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
@@ -12,6 +13,10 @@ from fairseq import options, tasks, utils
 from fairseq.dataclass.configs import GenerationConfig
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 from fairseq.trainer import Trainer
+
+from deepnet_fairseq.corpus.folder import DataFolder
+from deepnet_fairseq.evaluation import engines
+from deepnet_fairseq.export.exporting import Exporter
 
 from . import peers  # noqa: F401 (registers them)
 
@@ -94,7 +99,7 @@ class Decoding(Workload):
 
     def __init__(self, setting: Setting, flags: str, weights: dict[str, Any] | None = None) -> None:
         super().__init__(setting, flags)
-        search = GenerationConfig(beam=4, lenpen=0.6, max_len_a=1.5, max_len_b=10)
+        search = GenerationConfig(beam=4, lenpen=0.6, max_len_a=2, max_len_b=10)
         self.samples = self.batches("valid", None, False, max_sentences=64)
         if weights is None:
             search = GenerationConfig(beam=4, min_len=20, max_len_b=20)
@@ -115,3 +120,32 @@ class Decoding(Workload):
             results = self.task.inference_step(self.generator, [self.model], sample)
             self.translations += [hypotheses[0]["tokens"].tolist() for hypotheses in results]
         return len(self.translations)
+
+
+class Serving:
+    """The batches of `like`, through an export of `checkpoint` to CTranslate2."""
+
+    def __init__(
+        self, setting: Setting, checkpoint: Path, quantization: str | None, like: Decoding
+    ) -> None:
+        with TemporaryDirectory() as scratch:
+            folder = Path(scratch, "served")
+            Exporter(checkpoint, setting.data, "valid").to_ctranslate2(folder, quantization)
+            search = engines.Decoding(beam=4, lenpen=0.6, cpu=setting.device == "cpu")
+            self._engine = engines.CTranslate2Engine(DataFolder.open(folder), (None, None), search)
+        self._dictionary = like.task.target_dictionary
+        pad = like.task.source_dictionary.pad()
+        self._batches = [
+            [row[row.ne(pad)][:-1].tolist() for row in sample["net_input"]["src_tokens"]]
+            for sample in like.samples
+        ]
+        self._texts: list[str] = []
+
+    def __call__(self, _: int) -> int:
+        self._texts = [text for batch in self._batches for text in self._engine.translate(batch)]
+        return len(self._texts)
+
+    @property
+    def translations(self) -> list[list[int]]:
+        encode = self._dictionary.encode_line
+        return [encode(text, add_if_not_exist=False).tolist() for text in self._texts]

@@ -11,14 +11,38 @@ from fairseq.distributed import utils as distributed_utils
 from fairseq.trainer import Trainer
 
 from .checkpoints.reading import naming_failures
-from .models import DeepTransformerModel
+from .models import DeepModel
 from .models.restoring import require_fit
+from .monitoring.monitor import Monitor
 
 
 def apply() -> None:
     _allow_checkpoint_types()
     distributed_utils._broadcast_object_slow = _broadcast_object
     Trainer.load_checkpoint = _vetting(Trainer.load_checkpoint)
+    Trainer.__init__ = _monitoring(Trainer.__init__)
+
+
+def _our_model(trainer: Trainer) -> DeepModel | None:
+    # FSDP is the one wrapper that `get_model` leaves on.
+    model = getattr(trainer.get_model(), "unwrapped_module", trainer.get_model())
+    return model if isinstance(model, DeepModel) else None
+
+
+def _monitoring(initialize: Any) -> Any:
+    """Give --monitor-health its trainer.
+
+    A task or a criterion could carry it, but then it would serve only that one, could not be
+    added to a resumed run, and would see no gradient before clipping.
+    """
+
+    @functools.wraps(initialize)
+    def monitored(trainer: Trainer, *args: Any, **kwargs: Any) -> None:
+        initialize(trainer, *args, **kwargs)
+        if (model := _our_model(trainer)) is not None and model.cfg.monitor_health:
+            Monitor(trainer).attach()
+
+    return monitored
 
 
 def _allow_checkpoint_types() -> None:
@@ -57,8 +81,9 @@ def _vetting(load_checkpoint: Any) -> Any:
     def vetted(
         trainer: Trainer, filename: str, reset_optimizer: bool = False, *args: Any, **kwargs: Any
     ) -> Any:
-        # FSDP is the one wrapper that `get_model` leaves on.
-        model = getattr(trainer.get_model(), "unwrapped_module", trainer.get_model())
+        model = _our_model(trainer)
+        if model is None:
+            return load_checkpoint(trainer, filename, reset_optimizer, *args, **kwargs)
         read = checkpoint_utils.load_checkpoint_to_cpu
 
         def read_and_vet(path: str, **options: Any) -> dict[str, Any]:
@@ -72,8 +97,7 @@ def _vetting(load_checkpoint: Any) -> Any:
                 state["extra_state"].setdefault("ema", state["model"])
             return state
 
-        if isinstance(model, DeepTransformerModel):
-            checkpoint_utils.load_checkpoint_to_cpu = read_and_vet
+        checkpoint_utils.load_checkpoint_to_cpu = read_and_vet
         try:
             return load_checkpoint(trainer, filename, reset_optimizer, *args, **kwargs)
         finally:

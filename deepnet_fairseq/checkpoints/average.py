@@ -12,11 +12,10 @@ from torch import Tensor
 from tqdm import tqdm
 
 from ..errors import CheckpointError
-from ..files import staged
 from ..models import stamp
-from ..models.restoring import saved_stamp
-from ..nn.spec import Side
+from ..models.restoring import own_stamps, saved_stamps
 from .reading import naming_failures, read_checkpoint
+from .writing import write_checkpoint
 
 _NAMES = {
     "epoch": re.compile(r"checkpoint(\d+)\.pt"),
@@ -70,11 +69,7 @@ def average(inputs: Sequence[Path], output: Path) -> None:
         del state
     for total in totals.values():
         total.div_(len(inputs), rounding_mode=None if total.is_floating_point() else "floor")
-    with staged(output) as partial, partial.open("wb") as file:
-        try:
-            torch.save(read_checkpoint(inputs[0]) | {"model": totals}, file)
-        except RuntimeError as error:
-            raise CheckpointError(f"cannot write {output}: {error.__context__ or error}") from error
+    write_checkpoint(read_checkpoint(inputs[0]) | {"model": totals}, output)
 
 
 def _widened(weight: Tensor) -> Tensor:
@@ -83,12 +78,11 @@ def _widened(weight: Tensor) -> Tensor:
 
 
 def _stamps(state: dict[str, Any]) -> list[stamp.Stamp]:
-    if not any(key.endswith(stamp.STAMP_KEY) for key in state["model"]):
+    if not own_stamps(state["model"]):
         # Models of other kinds can be averaged too, on their keys and shapes alone.
         with suppress(CheckpointError):
-            return [saved_stamp(state, side) for side in Side]
-        return []
-    return [saved_stamp(state, side) for side in Side]
+            return list(saved_stamps(state).values())
+    return list(own_stamps(state["model"]).values())
 
 
 def _mismatch(

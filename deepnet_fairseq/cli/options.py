@@ -2,12 +2,21 @@
 
 import argparse
 import re
+import shlex
+
+from ..diagnostics.plots import FORMATS
 
 
 def positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text} is not a whole number of at least 1")
     return int(text)
+
+
+def depth(text: str) -> str:
+    if not re.fullmatch(r"[1-9][0-9]*(-[1-9][0-9]*)?", text):
+        raise argparse.ArgumentTypeError(f"{text} is not a depth, such as 18 or 30-6")
+    return text
 
 
 def language(text: str) -> str:
@@ -25,6 +34,27 @@ def _encoding(text: str) -> str:
     except LookupError:
         raise argparse.ArgumentTypeError(f"{text} is not an encoding that Python knows") from None
     return text
+
+
+def _recipe(text: str) -> tuple[str, list[str]]:
+    if not (match := re.fullmatch(r"(\w[\w-]*)=(.*)", text, re.DOTALL)):
+        raise argparse.ArgumentTypeError(f"{text} is not NAME=FLAGS, as in 'gentle=--lr 1e-3'")
+    return match[1], shlex.split(match[2])
+
+
+def add_recipes(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--recipes",
+        nargs="+",
+        type=_recipe,
+        default=[],
+        metavar="NAME=FLAGS",
+        help="compare these sets of further flags for fairseq-train",
+    )
+
+
+def add_figure_format(parser: argparse.ArgumentParser, default: str | None = "png") -> None:
+    parser.add_argument("--format", choices=FORMATS, default=default, help="default: png")
 
 
 def add_encoding(parser: argparse._ActionsContainer) -> None:

@@ -7,7 +7,9 @@ from pathlib import Path
 from ..corpus.folder import DataFolder
 from ..corpus.lines import decode_lines
 from ..errors import ConfigError
-from ..evaluation.translate import Decoding, Translator
+from ..evaluation.engines import CTranslate2Engine, Decoding, Engine, FairseqEngine
+from ..evaluation.translate import Translator
+from ..export.served import Served
 from .options import add_encoding, language, positive
 
 _WINDOW_LINES = 10_000
@@ -15,8 +17,14 @@ _WINDOW_LINES = 10_000
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("checkpoints", type=Path, nargs="+", metavar="CHECKPOINT", help="several are an ensemble")
-    add("--data", type=Path, required=True, help="the folder that the model was trained on")
+    add(
+        "checkpoints",
+        type=Path,
+        nargs="+",
+        metavar="CHECKPOINT",
+        help="several are an ensemble; or an exported CTranslate2 folder",
+    )
+    add("--data", type=Path, help="the folder that a checkpoint was trained on")
     add("--source-lang", "-s", type=language, help="for a multilingual model")
     add("--target-lang", "-t", type=language, help="for a multilingual model")
     add("--beam", type=positive, default=Decoding.beam, help="default: %(default)s")
@@ -30,11 +38,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    data = DataFolder.open(args.data)
+    folder = next(filter(Path.is_dir, args.checkpoints), None)
+    if folder is not None:
+        Served.open(folder)
+        if args.data or len(args.checkpoints) > 1:
+            raise ConfigError("an exported folder goes alone, without --data or an ensemble")
+    elif not args.data:
+        raise ConfigError("a checkpoint needs --data, the folder that it was trained on")
+    data = DataFolder.open(folder or args.data)
     if args.already_tokenized and not data.model_type.needs_words:
         raise ConfigError("--already-tokenized goes with subword-nmt; SentencePiece takes raw text")
     decoding = Decoding(args.beam, args.lenpen, args.batch_size, args.cpu, args.already_tokenized)
-    translator = Translator(args.checkpoints, data, (args.source_lang, args.target_lang), decoding)
+    asked = args.source_lang, args.target_lang
+    engine: Engine = (
+        CTranslate2Engine(data, asked, decoding)
+        if folder
+        else FairseqEngine(args.checkpoints, data, asked, decoding)
+    )
+    translator = Translator(engine, data, decoding)
     lines = decode_lines(sys.stdin.buffer, "standard input", args.encoding)
     for translation in translator.translate(lines, 1 if sys.stdin.isatty() else _WINDOW_LINES):
         sys.stdout.buffer.write(f"{translation}\n".encode())

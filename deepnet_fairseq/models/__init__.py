@@ -1,6 +1,7 @@
-"""fairseq's view of the layers: options, encoder, decoder, model and the --arch tables."""
+"""fairseq's view of the layers: options, encoder, decoder, models and the --arch tables."""
 
 from . import architectures
+from .base import DeepModel
 from .translation import DeepTransformerModel
 
-__all__ = ["DeepTransformerModel", "architectures"]
+__all__ = ["DeepModel", "DeepTransformerModel", "architectures"]

@@ -5,66 +5,104 @@ from typing import Any
 
 from fairseq.models import register_model
 
-from .config import DeepTransformerConfig
+from ..nn.schemes import SCHEMES
+from .config import DeepTransformerConfig, LanguageModelConfig, MaskedModelConfig
+from .language_model import DeepLanguageModel
+from .masked_model import DeepMaskedModel
 from .translation import DeepTransformerModel
 
 Defaults = dict[str, Any]
+# A shape is a model class with its options.
+Shape = tuple[type, Any]
+
+TRANSLATION: Shape = DeepTransformerModel, DeepTransformerConfig
+LANGUAGE_MODEL: Shape = DeepLanguageModel, LanguageModelConfig
+MASKED_MODEL: Shape = DeepMaskedModel, MaskedModelConfig
+
+
+def _sizes(side: str, width: int, ffn: int, heads: int) -> Defaults:
+    names = (f"{side}_embed_dim", f"{side}_ffn_embed_dim", f"{side}_attention_heads")
+    return dict(zip(names, (width, ffn, heads), strict=True))
 
 
 def _width(model: int, ffn: int, heads: int) -> Defaults:
-    return {
-        "encoder_embed_dim": model,
-        "encoder_ffn_embed_dim": ffn,
-        "encoder_attention_heads": heads,
-        "decoder_attention_heads": heads,
-    }
+    return _sizes("encoder", model, ffn, heads) | {"decoder_attention_heads": heads}
 
 
 def _depth(encoder: int, decoder: int) -> Defaults:
     return {"encoder_layers": encoder, "decoder_layers": decoder}
 
 
-_POSTNORM = {"residual_scheme": "postnorm"}
-_PRENORM = {"residual_scheme": "prenorm"}
-_DEEPNORM = {"residual_scheme": "deepnorm"}
-_DLCL = {"layer_combination": "dlcl"}
+def _method(scheme: str, combination: str = "none") -> Defaults:
+    return {"residual_scheme": scheme, "layer_combination": combination}
+
+
+# Each is `transformer_NAME`, and a method that `deepnet compare` knows.
+METHODS: dict[str, Defaults] = {
+    **{scheme: _method(scheme) for scheme in SCHEMES},
+    "dlcl": _method("prenorm", "dlcl"),
+    "dlcl_prenorm": _method("prenorm", "dlcl"),
+    "dlcl_postnorm": _method("postnorm", "dlcl"),
+    "dlcl_deepnorm": _method("deepnorm", "dlcl"),
+    "dlcl_encoder": _method("prenorm", "dlcl") | {"decoder_layer_combination": "none"},
+    "dlcl_no_norm": _method("prenorm", "dlcl_no_norm"),
+    "average": _method("prenorm", "average"),
+    "dense": _method("prenorm", "dense"),
+    "fusion": _method("prenorm", "fusion"),
+    "transparent": _method("postnorm", "transparent"),
+}
+
+_TINY = 64, 128, 2
 _BIG = _width(1024, 4096, 16) | {"dropout": 0.3}
 # The DLCL paper adds these to its pre-norm models.
 _INNER_DROPOUT = {"attention_dropout": 0.1, "activation_dropout": 0.1}
-
-_BASE: dict[str, Defaults] = {
-    "transformer_postnorm": _POSTNORM,
-    "transformer_prenorm": _PRENORM,
-    "transformer_deepnorm": _DEEPNORM,
-    "transformer_dlcl": _PRENORM | _DLCL,
-    "transformer_dlcl_prenorm": _PRENORM | _DLCL,
-    "transformer_dlcl_postnorm": _POSTNORM | _DLCL,
+_ROBERTA = _sizes("encoder", 768, 3072, 12) | {
+    "encoder_layers": 12,
+    "activation_fn": "gelu",
+    "attention_dropout": 0.1,
+    "encoder_learned_pos": True,
+    "layernorm_embedding": True,
+    "no_scale_embedding": True,
+}
+_PRESETS: dict[str, Defaults] = {
+    "postnorm_big": METHODS["postnorm"] | _BIG,
+    "prenorm_big": METHODS["prenorm"] | _BIG | _INNER_DROPOUT,
+    "prenorm_20_6": METHODS["prenorm"] | _depth(20, 6) | _INNER_DROPOUT,
+    "dlcl_postnorm_25_6": METHODS["dlcl_postnorm"] | _depth(25, 6),
+    "dlcl_prenorm_30_6": METHODS["dlcl_prenorm"] | _depth(30, 6) | _INNER_DROPOUT,
+    **{f"deepnorm_{n}_{n}": METHODS["deepnorm"] | _depth(n, n) for n in (18, 100, 500)},
+    **{
+        f"{name}_tiny": METHODS[name] | _width(*_TINY)
+        for name in ("postnorm", "prenorm", "deepnorm", "dlcl", "dlcl_prenorm", "dlcl_postnorm")
+    },
 }
 
-ARCHITECTURES: dict[str, Defaults] = {
-    **_BASE,
-    **{f"{name}_tiny": defaults | _width(64, 128, 2) for name, defaults in _BASE.items()},
-    "transformer_postnorm_big": _POSTNORM | _BIG,
-    "transformer_prenorm_big": _PRENORM | _BIG | _INNER_DROPOUT,
-    "transformer_prenorm_20_6": _PRENORM | _depth(20, 6) | _INNER_DROPOUT,
-    "transformer_dlcl_postnorm_25_6": _POSTNORM | _DLCL | _depth(25, 6),
-    "transformer_dlcl_prenorm_30_6": _PRENORM | _DLCL | _depth(30, 6) | _INNER_DROPOUT,
-    "transformer_deepnorm_18_18": _DEEPNORM | _depth(18, 18),
-    "transformer_deepnorm_100_100": _DEEPNORM | _depth(100, 100),
-    "transformer_deepnorm_500_500": _DEEPNORM | _depth(500, 500),
+ARCHITECTURES: dict[str, tuple[Defaults, Shape]] = {
+    **{f"transformer_{name}": (row, TRANSLATION) for name, row in (METHODS | _PRESETS).items()},
+    "transformer_lm_deepnorm": (METHODS["deepnorm"], LANGUAGE_MODEL),
+    "transformer_lm_deepnorm_tiny": (
+        METHODS["deepnorm"] | _sizes("decoder", *_TINY),
+        LANGUAGE_MODEL,
+    ),
+    "roberta_deepnorm": (METHODS["deepnorm"] | _ROBERTA, MASKED_MODEL),
+    "roberta_deepnorm_tiny": (
+        METHODS["deepnorm"] | _ROBERTA | _sizes("encoder", *_TINY),
+        MASKED_MODEL,
+    ),
 }
 
 
-def register(name: str, defaults: Defaults) -> None:
+def register(name: str, defaults: Defaults, shape: Shape = TRANSLATION) -> None:
     """Each name is a model of its own, as hydra ignores `register_model_architecture`."""
-    base = DeepTransformerConfig.__dataclass_fields__
+    model_type, config_type = shape
+    base = config_type.__dataclass_fields__
     fields = [
         (option, base[option].type, field(default=value, metadata=base[option].metadata))
         for option, value in defaults.items()
     ]
     class_name = name.title().replace("_", "")
-    config = make_dataclass(f"{class_name}Config", fields, bases=(DeepTransformerConfig,))
-    model = type(f"{class_name}Model", (DeepTransformerModel,), {})
+    config = make_dataclass(f"{class_name}Config", fields, bases=(config_type,))
+    model = type(f"{class_name}Model", (model_type,), {})
     for made in (config, model):
         # pickle looks a class up by its module and name.
         made.__module__ = __name__
@@ -72,5 +110,5 @@ def register(name: str, defaults: Defaults) -> None:
     register_model(name, dataclass=config)(model)
 
 
-for _name, _defaults in ARCHITECTURES.items():
-    register(_name, _defaults)
+for _name, _row in ARCHITECTURES.items():
+    register(_name, *_row)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+import torch
 from fairseq.data import Dictionary
 from fairseq.models import FairseqIncrementalDecoder
 from torch import Tensor, nn
@@ -10,7 +11,6 @@ from torch import Tensor, nn
 from ..nn.attention import Context, padding_mask
 from ..nn.cache import DecodingCache
 from ..nn.spec import Side
-from .config import DeepTransformerConfig
 from .encoder import EncoderOut
 from .token_stack import TokenStack
 
@@ -19,12 +19,16 @@ DecoderOut = tuple[Tensor, dict[str, Any]]
 
 
 class Decoder(TokenStack, FairseqIncrementalDecoder):
+    """Without an encoder it has no cross-attention, and `encoder_out` is None."""
+
+    side = Side.DECODER
+
     def __init__(
-        self, cfg: DeepTransformerConfig, dictionary: Dictionary, embed_tokens: nn.Embedding
+        self, cfg: Any, dictionary: Dictionary, embed_tokens: nn.Embedding, max_positions: int
     ) -> None:
-        super().__init__(cfg, Side.DECODER, dictionary, embed_tokens, cfg.max_target_positions)
+        super().__init__(cfg, dictionary, embed_tokens, max_positions)
         self.output_projection = nn.Linear(self.spec.width, len(dictionary), bias=False)
-        if cfg.share_decoder_input_output_embed or cfg.share_all_embeddings:
+        if cfg.share_decoder_input_output_embed or getattr(cfg, "share_all_embeddings", False):
             self.output_projection.weight = embed_tokens.weight
         else:
             nn.init.normal_(self.output_projection.weight, std=self.spec.width**-0.5)
@@ -35,7 +39,7 @@ class Decoder(TokenStack, FairseqIncrementalDecoder):
     def forward(
         self,
         prev_output_tokens: Tensor,
-        encoder_out: EncoderOut,
+        encoder_out: EncoderOut | None = None,
         incremental_state: IncrementalState | None = None,
         features_only: bool = False,
         **options: Any,
@@ -52,7 +56,7 @@ class Decoder(TokenStack, FairseqIncrementalDecoder):
     def extract_features(
         self,
         prev_output_tokens: Tensor,
-        encoder_out: EncoderOut,
+        encoder_out: EncoderOut | None = None,
         incremental_state: IncrementalState | None = None,
         alignment_layer: int | None = None,
         alignment_heads: int | None = None,
@@ -84,36 +88,45 @@ class Decoder(TokenStack, FairseqIncrementalDecoder):
         return restore(x), {"attn": [attention], "inner_states": inner_states}
 
     def _begin_full_pass(
-        self, tokens: Tensor, encoder_out: EncoderOut
+        self, tokens: Tensor, encoder_out: EncoderOut | None
     ) -> tuple[Tensor, list[Context], Any]:
         """The stack's input and contexts, and a function that undoes their layout."""
         # Once all padding is on the right, causality hides it, and the fused kernels need no mask.
         order = tokens.eq(self.padding_idx).byte().argsort(dim=1, stable=True)
         way_back = order.argsort(dim=1).unsqueeze(2)
-        memory, memory_mask = _memory(encoder_out)
-        context = Context(causal=True, memory=memory, memory_mask=memory_mask)
+        mask = _memory_mask(encoder_out)
         return (
             self.embed(tokens.gather(1, order)),
-            [context] * self.spec.depth,
+            [Context(causal=True, memory=m, memory_mask=mask) for m in self._memories(encoder_out)],
             lambda y: y.gather(1, way_back.expand_as(y)),
         )
 
     def _begin_step(
-        self, tokens: Tensor, encoder_out: EncoderOut, incremental_state: IncrementalState
+        self, tokens: Tensor, encoder_out: EncoderOut | None, incremental_state: IncrementalState
     ) -> tuple[Tensor, list[Context], Any]:
         """Like `_begin_full_pass`, for the last token, laid out as (groups, group size, width)."""
+        x = self.embed(tokens, last_only=True)
         cache = incremental_state.get(self._cache_key)
         if cache is None:
-            sentences = encoder_out["sentences"][0]
-            cache = DecodingCache(self.spec.depth, sentences, *_memory(encoder_out))
+            rows = torch.arange(len(tokens), device=tokens.device)
+            sentences = rows if encoder_out is None else encoder_out["sentences"][0]
+            cache = DecodingCache(self.spec.depth, sentences, _memory_mask(encoder_out), x.dtype)
             incremental_state[self._cache_key] = cache
         self_mask = cache.advance()
+        memories = self._memories(encoder_out, stride=cache.group_size)
         contexts = [
-            Context(self_mask, memory=cache.memory, memory_mask=cache.memory_mask, cache=layer)
-            for layer in cache.layers
+            Context(self_mask, memory=memory, memory_mask=cache.memory_mask, cache=layer)
+            for memory, layer in zip(memories, cache.layers, strict=True)
         ]
-        x = self.embed(tokens, last_only=True).view(-1, cache.group_size, self.spec.width)
+        x = x.view(-1, cache.group_size, self.spec.width)
         return x, contexts, lambda y: y.reshape(len(tokens), 1, -1)
+
+    def _memories(self, encoder_out: EncoderOut | None, stride: int = 1) -> list[Any]:
+        """For each layer, every `stride`th row of what it attends to, (rows, source, width)."""
+        if encoder_out is None:
+            return [None] * self.spec.depth
+        memories = [memory.transpose(0, 1)[::stride] for memory in encoder_out["encoder_out"]]
+        return memories * (self.spec.depth // len(memories))
 
     def reorder_incremental_state(
         self, incremental_state: IncrementalState, new_order: Tensor
@@ -126,8 +139,7 @@ class Decoder(TokenStack, FairseqIncrementalDecoder):
     reorder_incremental_state_scripting = reorder_incremental_state
 
 
-def _memory(encoder_out: EncoderOut) -> tuple[Tensor, Tensor]:
-    """The encoder's output, (batch, source, width), and its additive mask."""
-    memory = encoder_out["encoder_out"][0].transpose(0, 1)
-    is_padding = encoder_out["encoder_padding_mask"][0]
-    return memory, padding_mask(is_padding, memory.dtype)
+def _memory_mask(encoder_out: EncoderOut | None) -> Tensor | None:
+    if encoder_out is None:
+        return None
+    return padding_mask(encoder_out["encoder_padding_mask"][0], encoder_out["encoder_out"][0].dtype)

@@ -3,34 +3,46 @@
 from typing import Any
 
 import torch
-from fairseq.models import FairseqEncoderDecoderModel
 from torch import Tensor
 
 from ..errors import CheckpointError
 from ..nn.spec import Side
 from . import stamp, stock
-from .translation import DeepTransformerModel
+from .base import DeepModel
 
 _OUTPUT_KEY = "decoder.output_projection.weight"
 
 
-def saved_stamp(state: dict[str, Any], side: Side) -> stamp.Stamp:
-    """One stack's stamp, from a checkpoint of ours or of fairseq's `transformer`."""
-    tensor = state["model"].get(f"{side.value}.{stamp.STAMP_KEY}")
-    return stock.stamp_from_checkpoint(state, side) if tensor is None else stamp.decode(tensor)
+def own_stamps(weights: dict[str, Tensor]) -> dict[Side, stamp.Stamp]:
+    """The stamp of each stack. There are none in a model that is not ours."""
+    keys = {side: f"{side.value}.{stamp.STAMP_KEY}" for side in Side}
+    return {side: stamp.decode(weights[key]) for side, key in keys.items() if key in weights}
 
 
-def require_fit(
-    state: dict[str, Any], model: DeepTransformerModel, resumes_optimizer: bool
-) -> None:
+def saved_stamps(state: dict[str, Any]) -> dict[Side, stamp.Stamp]:
+    """The stamp of each stack, from a checkpoint of ours or of fairseq's `transformer`."""
+    return own_stamps(state["model"]) or {
+        side: stock.stamp_from_checkpoint(state, side) for side in Side
+    }
+
+
+def shape_name(stamps: dict[Side, stamp.Stamp]) -> str:
+    names = [side.value for side in stamps]
+    return "-".join(names if len(names) > 1 else [*names, "only"])
+
+
+def require_fit(state: dict[str, Any], model: DeepModel, resumes_optimizer: bool) -> None:
     """Refuse the checkpoint `state` unless `model` computes the same function from its weights."""
     weights = state["model"]
-    for stack in (model.encoder, model.decoder):
-        stamp.require_same(saved_stamp(state, stack.spec.side), stack.stamp)
+    found, wanted = saved_stamps(state), {stack.side: stack.stamp for stack in model.stacks}
+    if found.keys() != wanted.keys():
+        raise CheckpointError(f"it is {shape_name(found)}, and the model is {shape_name(wanted)}")
+    for side in wanted:
+        stamp.require_same(found[side], wanted[side])
     require_vocabularies(weights, model)
 
-    tied = [_OUTPUT_KEY] if model.cfg.share_decoder_input_output_embed else []
-    if model.cfg.share_all_embeddings:
+    tied = [_OUTPUT_KEY] if getattr(model.cfg, "share_decoder_input_output_embed", False) else []
+    if getattr(model.cfg, "share_all_embeddings", False):
         tied = [_OUTPUT_KEY, "encoder.embed_tokens.weight"]
     for key in tied:
         if not torch.equal(weights[key], weights["decoder.embed_tokens.weight"]):
@@ -39,20 +51,27 @@ def require_fit(
                 "--share-all-embeddings or --share-decoder-input-output-embed"
             )
 
-    is_stock = not any(key.endswith(stamp.STAMP_KEY) for key in weights)
-    if is_stock and resumes_optimizer and state.get("last_optimizer_state") is not None:
+    has_optimizer = state.get("last_optimizer_state") is not None
+    if not own_stamps(weights) and resumes_optimizer and has_optimizer:
         raise CheckpointError(
             "a stock model's optimiser state does not fit our packed weights; "
             "use --finetune-from-model or --reset-optimizer"
         )
 
 
-def require_vocabularies(weights: dict[str, Tensor], model: FairseqEncoderDecoderModel) -> None:
-    for side in Side:
-        saved = len(weights[f"{side.value}.embed_tokens.weight"])
-        wanted = len(getattr(model, side.value).dictionary)
+def require_vocabularies(weights: dict[str, Tensor], model: Any) -> None:
+    for side in (side.value for side in Side if hasattr(model, side.value)):
+        stack = getattr(model, side)
+        saved, wanted = len(weights[f"{side}.embed_tokens.weight"]), len(stack.dictionary)
         if saved != wanted:
             raise CheckpointError(
-                f"its {side.value} knows {saved} tokens and the data has {wanted}; use the folder "
+                f"its {side} knows {saved} tokens and the data has {wanted}; use the folder "
                 "that it was trained on, or one prepared from that with --reuse"
+            )
+        table = weights.get(f"{side}.embed_positions.weight")
+        if table is not None and table.shape != stack.embed_positions.weight.shape:
+            learned = len(table) - stack.padding_idx - 1
+            raise CheckpointError(
+                f"its {side} has learned {learned} positions and the model has "
+                f"{stack.max_positions()}; give the same length limit"
             )

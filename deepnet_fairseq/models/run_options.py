@@ -20,6 +20,10 @@ def validate_run(cfg: Any) -> None:
     """`cfg` is the model's config, which under fairseq's commands is a part of the whole."""
     if cfg.compile_layers and cfg.compile_layers not in torch.compiler.list_backends(()):
         raise ConfigError(f"--compile-layers: torch.compile has no backend {cfg.compile_layers}")
+    if cfg.monitor_health not in (None, "warn", "stop"):
+        raise ConfigError(f"--monitor-health takes warn or stop, not {cfg.monitor_health}")
+    if cfg.monitor_every is not None and (not cfg.monitor_health or cfg.monitor_every < 1):
+        raise ConfigError("--monitor-every needs --monitor-health, and must be at least 1")
     if not isinstance(cfg, DictConfig):
         return
     root = cfg._get_root()

@@ -13,7 +13,8 @@ from torch import Tensor
 from ..errors import CheckpointError
 from ..nn.schemes import SCHEMES
 from ..nn.spec import Side
-from .config import DeepTransformerConfig, flag, side_option, stack_spec
+from .config import flag
+from .stacks import combination_name, side_option, stack_spec
 
 FORMAT_VERSION = 1
 # fairseq's EMA leaves alone the keys that contain "version".
@@ -22,22 +23,22 @@ STAMP_KEY = "version_stamp"
 Stamp = dict[str, Any]
 
 _MODEL_OPTIONS = (
-    "residual_scheme",
-    "layer_combination",
     "activation_fn",
     "no_scale_embedding",
     "no_token_positional_embeddings",
     "layernorm_embedding",
 )
-_SIDE_OPTIONS = ("layers", "embed_dim", "ffn_embed_dim", "attention_heads", "learned_pos")
+SIDE_OPTIONS = ("layers", "embed_dim", "ffn_embed_dim", "attention_heads", "learned_pos")
 
 
-def describe(cfg: DeepTransformerConfig, side: Side) -> Stamp:
+def describe(cfg: Any, side: Side) -> Stamp:
     alpha = SCHEMES[cfg.residual_scheme](stack_spec(cfg, side)).alpha
     return {
         "format": FORMAT_VERSION,
+        "residual_scheme": cfg.residual_scheme,
+        "layer_combination": combination_name(cfg, side),
         **{name: getattr(cfg, name) for name in _MODEL_OPTIONS},
-        **{f"{side.value}_{name}": side_option(cfg, side, name) for name in _SIDE_OPTIONS},
+        **{f"{side.value}_{name}": side_option(cfg, side, name) for name in SIDE_OPTIONS},
         "alpha": round(alpha, 6),
     }
 

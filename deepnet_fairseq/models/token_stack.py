@@ -14,7 +14,7 @@ from ..nn.schemes import SCHEMES
 from ..nn.spec import Side
 from ..nn.stack import Stack
 from . import stamp, stock
-from .config import DeepTransformerConfig, side_option, stack_spec
+from .stacks import combination_name, side_option, stack_spec
 
 
 def token_embedding(dictionary: Dictionary, width: int) -> nn.Embedding:
@@ -25,17 +25,15 @@ def token_embedding(dictionary: Dictionary, width: int) -> nn.Embedding:
 
 
 class TokenStack(Stack):
+    side: Side
+
     def __init__(
-        self,
-        cfg: DeepTransformerConfig,
-        side: Side,
-        dictionary: Dictionary,
-        embed_tokens: nn.Embedding,
-        max_positions: int,
+        self, cfg: Any, dictionary: Dictionary, embed_tokens: nn.Embedding, max_positions: int
     ) -> None:
+        side = self.side
         spec = stack_spec(cfg, side)
         scheme = SCHEMES[cfg.residual_scheme](spec)
-        super().__init__(scheme, COMBINATIONS[cfg.layer_combination], dictionary=dictionary)
+        super().__init__(scheme, COMBINATIONS[combination_name(cfg, side)], dictionary=dictionary)
         for index, layer in enumerate(self.layers):
             # This returns the layer itself unless the backend is fully_sharded.
             self.layers[index] = fsdp_wrap(layer, min_num_params=cfg.min_params_to_wrap)

@@ -1,38 +1,31 @@
 """The encoder-decoder model."""
 
-import logging
-from contextlib import nullcontext
 from typing import Any
 
-import torch
 from fairseq.models import FairseqEncoderDecoderModel
 from torch import Tensor
 
 from ..errors import ConfigError
-from ..nn.dropout import Dropout
 from ..nn.spec import Side
-from .config import DeepTransformerConfig, side_option, validate
+from .base import DeepModel
+from .config import DeepTransformerConfig
 from .decoder import Decoder, DecoderOut
 from .encoder import Encoder
-from .run_options import validate_run
+from .stacks import side_option
 from .token_stack import token_embedding
 
-logger = logging.getLogger(__name__)
 
+class DeepTransformerModel(DeepModel, FairseqEncoderDecoderModel):
+    """Behind each `transformer_*`. Its `from_pretrained` opens a checkpoint of any of them."""
 
-class DeepTransformerModel(FairseqEncoderDecoderModel):
-    """The class behind every --arch. Its `from_pretrained` opens a checkpoint of any of them."""
-
-    def __init__(self, cfg: DeepTransformerConfig, encoder: Encoder, decoder: Decoder) -> None:
-        super().__init__(encoder, decoder)
-        self.cfg = cfg
-        self.bf16_autocast = cfg.bf16_autocast
-
-    @classmethod
-    def build_model(cls, cfg: DeepTransformerConfig, task: Any) -> "DeepTransformerModel":
-        validate(cfg)
-        validate_run(cfg)
+    def __init__(self, cfg: DeepTransformerConfig, task: Any) -> None:
         source, target = task.source_dictionary, task.target_dictionary
+        decoder_width = side_option(cfg, Side.DECODER, "embed_dim")
+        if cfg.share_all_embeddings and cfg.encoder_embed_dim != decoder_width:
+            raise ConfigError(
+                f"--share-all-embeddings needs one width, but --encoder-embed-dim is "
+                f"{cfg.encoder_embed_dim} and --decoder-embed-dim is {decoder_width}"
+            )
         if cfg.share_all_embeddings and source != target:
             raise ConfigError(
                 "--share-all-embeddings needs one dictionary for both languages; prepare the data "
@@ -40,16 +33,12 @@ class DeepTransformerModel(FairseqEncoderDecoderModel):
             )
         source_embedding = target_embedding = token_embedding(source, cfg.encoder_embed_dim)
         if not cfg.share_all_embeddings:
-            target_embedding = token_embedding(target, side_option(cfg, Side.DECODER, "embed_dim"))
-        encoder = Encoder(cfg, source, source_embedding)
-        decoder = Decoder(cfg, target, target_embedding)
-        for stack in (encoder, decoder):
-            logger.info(
-                f"{stack.spec.side.value}: {stack.spec.depth} layers, {cfg.residual_scheme}, "
-                f"layer combination {cfg.layer_combination}, "
-                f"alpha={stack.scheme.alpha:.4f}, beta={stack.scheme.beta:.4f}"
-            )
-        return cls(cfg, encoder, decoder)
+            target_embedding = token_embedding(target, decoder_width)
+        super().__init__(
+            Encoder(cfg, source, source_embedding, cfg.max_source_positions),
+            Decoder(cfg, target, target_embedding, cfg.max_target_positions),
+        )
+        self.cfg = cfg
 
     def forward(
         self,
@@ -60,8 +49,7 @@ class DeepTransformerModel(FairseqEncoderDecoderModel):
         **decoder_options: Any,
     ) -> DecoderOut:
         """(batch, source) and (batch, target) tokens to logits, (batch, target, vocabulary)."""
-        mixed = self.training and self.bf16_autocast
-        with torch.autocast(src_tokens.device.type, torch.bfloat16) if mixed else nullcontext():
+        with self.precision(src_tokens):
             return self.decoder(
                 prev_output_tokens,
                 self.encoder(src_tokens, src_lengths),
@@ -72,22 +60,8 @@ class DeepTransformerModel(FairseqEncoderDecoderModel):
     def extract_features(self, *inputs: Any, **options: Any) -> DecoderOut:
         return self(*inputs, features_only=True, **options)
 
-    def set_num_updates(self, num_updates: int) -> None:
-        """Nothing here counts updates, and fairseq's version asks every module at each one."""
-
     def make_generation_fast_(self, **options: Any) -> None:
         self.decoder.need_attn = bool(options.get("need_attn"))
-        retained = options.get("retain_dropout_modules")
-        if options.get("retain_dropout"):
-            dropouts = [module for module in self.modules() if isinstance(module, Dropout)]
-            owners = {dropout.owner for dropout in dropouts}
-            if unknown := set(retained or ()) - owners:
-                raise ConfigError(
-                    f"--retain-dropout-modules has no {', '.join(sorted(unknown))}; "
-                    f"choose from {', '.join(sorted(owners))}"
-                )
-            for dropout in dropouts:
-                dropout.apply_during_inference = retained is None or dropout.owner in retained
         super().make_generation_fast_(**options)
 
     @property

@@ -38,32 +38,39 @@ class LayerCache:
 class DecodingCache:
     """The state of one step-by-step pass through a decoder.
 
-    `sentences` is (rows,), equal for rows that share a memory. `memory` is (rows, source, width)
-    and `memory_mask` is (rows, 1, 1, source).
+    `sentences` is (rows,), equal for rows that share a memory. `memory_mask` is
+    (rows, 1, 1, source), or None without an encoder.
     """
 
-    def __init__(self, depth: int, sentences: Tensor, memory: Tensor, memory_mask: Tensor) -> None:
+    def __init__(
+        self, depth: int, sentences: Tensor, memory_mask: Tensor | None, dtype: torch.dtype
+    ) -> None:
         self.layers = [LayerCache() for _ in range(depth)]
         self.group_size = _group_size(sentences)
-        self.memory = memory[:: self.group_size]
-        self.memory_mask = memory_mask[:: self.group_size]
-        self._ancestry = memory_mask.new_empty(len(sentences), 0)
+        self.memory_mask = None if memory_mask is None else memory_mask[:: self.group_size]
+        self._ancestry = sentences.new_empty(len(sentences), 0, dtype=dtype)
+
+    @property
+    def _groups(self) -> int:
+        return len(self._ancestry) // self.group_size
 
     def advance(self) -> Tensor:
         """Give each row a new slot. Returns the additive mask, (groups, 1, group size, slots)."""
-        size, groups = self.group_size, len(self.memory_mask)
+        size, groups = self.group_size, self._groups
         own_slot = self._ancestry.new_full((size, size), -torch.inf).fill_diagonal_(0)
         self._ancestry = torch.cat([self._ancestry, own_slot.repeat(groups, 1)], dim=1)
         return self._ancestry.view(groups, 1, size, -1)
 
     def reorder(self, new_order: Tensor) -> None:
         """Make row i continue what was row `new_order[i]`."""
+        unmoved = torch.arange(self._groups, device=new_order.device)
         self._ancestry = self._ancestry.index_select(0, new_order)
         old_groups = new_order // self.group_size
         self.group_size = _group_size(old_groups)
         kept = old_groups[:: self.group_size]
-        if not torch.equal(kept, torch.arange(len(self.memory_mask), device=kept.device)):
-            self.memory_mask = self.memory_mask.index_select(0, kept)
+        if not torch.equal(kept, unmoved):
+            if self.memory_mask is not None:
+                self.memory_mask = self.memory_mask.index_select(0, kept)
             for layer in self.layers:
                 layer.keep(kept)
 

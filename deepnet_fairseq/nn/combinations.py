@@ -5,15 +5,19 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
+from .dropout import Dropout
 from .history import History
 from .schemes import Scheme
-from .spec import Draw, Role
+from .spec import Draw, Role, StackSpec
 
 Step = Callable[[Tensor], Tensor]
 
 
 class Combination(nn.Module):
     """The plain combination, where each layer reads the one below."""
+
+    # Whether this belongs in an encoder, and makes one memory for each decoder layer.
+    feeds_decoder_layers = False
 
     def __init__(self, scheme: Scheme) -> None:
         super().__init__()
@@ -28,26 +32,55 @@ class Combination(nn.Module):
             x = layer(x)
         return x
 
+    @staticmethod
+    def deepened(weight: Tensor, spec: StackSpec) -> Tensor:
+        """A trained `weight`, extended for the deeper stack `spec`."""
+        raise NotImplementedError
 
-class DLCL(Combination):
-    """Each layer reads a learned sum of all below it (Wang et al. 2019, arXiv 1906.01787).
 
-    Row r of `weight` makes the input of layer r + 1, and the last row makes the stack's output.
-    As in the authors' code, the embeddings get no LN.
-    """
+def _every_output(x: Tensor, layers: Sequence[Step]) -> list[Tensor]:
+    outputs = [x]
+    for layer in layers:
+        outputs.append(layer(outputs[-1]))
+    return outputs
+
+
+def _averages(depth: int) -> Tensor:
+    lower = torch.ones(depth + 1, depth + 1).tril()
+    return lower / lower.sum(dim=1, keepdim=True)
+
+
+class DLCLRelative(Combination):
+    """Starts its layers as the DLCL authors do, so that an ablation changes one thing."""
 
     def __init__(self, scheme: Scheme) -> None:
         super().__init__(scheme)
-        depth, width = scheme.spec.depth, scheme.spec.width
-        lower = torch.ones(depth + 1, depth + 1).tril()
-        self.weight = nn.Parameter(lower / lower.sum(dim=1, keepdim=True))
-        self.layer_norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(depth))
         self.normalizes_first = scheme.normalizes_first
 
     def adjust(self, draw: Draw, role: Role) -> Draw:
         # The authors draw query, key and value as one matrix, which has twice the fan.
         drawn_together = role in (Role.QUERY, Role.KEY, Role.VALUE)
         return Draw(draw.gain * (0.5**0.5 if drawn_together else 1.0), uniform=True)
+
+
+class DLCL(DLCLRelative):
+    """Each layer reads a learned sum of all below it (Wang et al. 2019, arXiv 1906.01787).
+
+    Row r of `weight` makes the input of layer r + 1, and the last row makes the stack's output.
+    As in the authors' code, the embeddings get no LN.
+    """
+
+    weight: Tensor
+    norm_type: type[nn.Module] = nn.LayerNorm
+
+    def __init__(self, scheme: Scheme) -> None:
+        super().__init__(scheme)
+        depth, width = scheme.spec.depth, scheme.spec.width
+        self.start_weight(_averages(depth))
+        self.layer_norms = nn.ModuleList(self.norm_type(width) for _ in range(depth))
+
+    def start_weight(self, averages: Tensor) -> None:
+        self.weight = nn.Parameter(averages)
 
     def forward(self, x: Tensor, layers: Sequence[Step]) -> Tensor:
         history = History(self.weight, like=x)
@@ -57,5 +90,89 @@ class DLCL(Combination):
             x = history.push(norm(output)) if self.normalizes_first else norm(history.push(output))
         return x
 
+    @staticmethod
+    def deepened(weight: Tensor, spec: StackSpec) -> Tensor:
+        """Each new row averages its layer into the row before, as the rows do at the start."""
+        added = spec.depth + 1 - len(weight)
+        grown = nn.functional.pad(weight, (0, added, 0, added))
+        for row in range(len(weight), len(grown)):
+            grown[row] = grown[row - 1] * row / (row + 1)
+            grown[row, row] = 1 / (row + 1)
+        return grown
 
-COMBINATIONS: dict[str, type[Combination]] = {"none": Combination, "dlcl": DLCL}
+
+class UnnormalizedDLCL(DLCL):
+    norm_type = nn.Identity
+
+
+class FixedAverage(DLCL):
+    def start_weight(self, averages: Tensor) -> None:
+        self.register_buffer("weight", averages, persistent=False)
+
+
+class DenseResidual(FixedAverage):
+    def start_weight(self, averages: Tensor) -> None:
+        super().start_weight(averages.sign())
+
+
+class TopFusion(DLCLRelative):
+    """A plain stack whose output is DLCL's last row. `weight` is (depth + 1,)."""
+
+    def __init__(self, scheme: Scheme) -> None:
+        super().__init__(scheme)
+        depth, width = scheme.spec.depth, scheme.spec.width
+        self.weight = nn.Parameter(torch.full((depth + 1,), 1 / (depth + 1)))
+        if self.normalizes_first:
+            self.layer_norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(depth))
+        else:
+            self.layer_norm = nn.LayerNorm(width)
+
+    def forward(self, x: Tensor, layers: Sequence[Step]) -> Tensor:
+        outputs = _every_output(x, layers)
+        if self.normalizes_first:
+            outputs[1:] = [norm(y) for norm, y in zip(self.layer_norms, outputs[1:], strict=True)]
+        total = (self.weight.view(-1, 1, 1, 1) * torch.stack(outputs)).sum(0)
+        return total if self.normalizes_first else self.layer_norm(total)
+
+    @staticmethod
+    def deepened(weight: Tensor, spec: StackSpec) -> Tensor:
+        added = weight.new_ones(spec.depth + 1 - len(weight))
+        return torch.cat([weight * len(weight), added]) / (spec.depth + 1)
+
+
+class TransparentAttention(Combination):
+    """Each decoder layer attends to its own mix of the encoder's layers (Bapna et al. 2018).
+
+    `weight` holds the mixing logits, (decoder depth, encoder depth + 1).
+    """
+
+    feeds_decoder_layers = True
+
+    def __init__(self, scheme: Scheme) -> None:
+        super().__init__(scheme)
+        spec = scheme.spec
+        self.weight = nn.Parameter(torch.zeros(spec.decoder_depth, spec.depth + 1))
+        self.dropout_module = Dropout(spec.dropout, "TransformerEncoder")
+
+    def forward(self, x: Tensor, layers: Sequence[Step]) -> Tensor:
+        """(batch, length, width) to (decoder depth, batch, length, width)."""
+        shares = self.dropout_module(self.weight).softmax(dim=1)
+        return torch.tensordot(shares, torch.stack(_every_output(x, layers)), dims=1)
+
+    @staticmethod
+    def deepened(weight: Tensor, spec: StackSpec) -> Tensor:
+        """New layers of either stack get the logits of its top layer."""
+        rows = torch.arange(spec.decoder_depth).clamp(max=weight.size(0) - 1)
+        columns = torch.arange(spec.depth + 1).clamp(max=weight.size(1) - 1)
+        return weight[rows][:, columns]
+
+
+COMBINATIONS: dict[str, type[Combination]] = {
+    "none": Combination,
+    "dlcl": DLCL,
+    "dlcl_no_norm": UnnormalizedDLCL,
+    "average": FixedAverage,
+    "dense": DenseResidual,
+    "fusion": TopFusion,
+    "transparent": TransparentAttention,
+}

@@ -87,6 +87,8 @@ class _Push(torch.autograd.Function):
             total_grad = entries.new_zeros(ctx.shape)
         from_top = len(entries) - 1 - ctx.index
         entry_grad = _append(total_grads, ctx.weight_from_top, from_top, total_grad)
+        if not ctx.needs_input_grad[1]:
+            return entry_grad, None, None, None, None, None
         if ctx.index > 0:
             return entry_grad, total_grads, None, None, None, None
         weight_grad = torch.empty_like(ctx.weight_from_top).addmm_(total_grads, entries.T, beta=0)

@@ -10,8 +10,9 @@ from torch.nn import functional
 from .attention import Context, CrossAttention, SelfAttention
 from .combinations import Combination
 from .dropout import Dropout
+from .joins import Join
 from .projection import Projection
-from .schemes import Join, Scheme
+from .schemes import Scheme
 from .spec import Draw, Role, Site, Sublayer
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -68,12 +69,13 @@ class Layer(nn.Module):
     def compute(self, layer_input: Tensor, context: Context) -> Tensor:
         """(batch, length, width) to the same shape."""
         x = layer_input
-        for sublayer, norm, join in self._sublayers():
+        for sublayer, norm, join in self.sublayers():
             branch = self.dropout_module(sublayer(join.branch_input(x, norm), context))
             x = join(x, branch, norm, layer_input)
         return x
 
-    def _sublayers(self) -> list[tuple[Callable[[Tensor, Context], Tensor], nn.Module, Join]]:
+    def sublayers(self) -> list[tuple[Callable[[Tensor, Context], Tensor], nn.Module, Join]]:
+        """Each sub-layer in order, with its LN and its join."""
         first = (self.self_attn, self.self_attn_layer_norm, self.self_attn_join)
         last = (self._feed_forward, self.final_layer_norm, self.ffn_join)
         if not self.has_memory:

@@ -1,50 +1,11 @@
 """Residual schemes: how a sub-layer joins the stream, and how its weights start."""
 
-import torch
-from torch import Tensor, nn
+import math
 
-from .spec import Draw, Role, Side, Site, StackSpec
+from torch import nn
 
-
-class Join(nn.Module):
-    """Surrounds one sub-layer. All tensors are (batch, length, width); the layer owns `norm`."""
-
-    def branch_input(self, stream: Tensor, norm: nn.Module) -> Tensor:
-        return stream
-
-    def forward(
-        self, stream: Tensor, branch: Tensor, norm: nn.Module, layer_input: Tensor
-    ) -> Tensor:
-        raise NotImplementedError
-
-
-class PreNormJoin(Join):
-    """x + f(LN(x))"""
-
-    def branch_input(self, stream: Tensor, norm: nn.Module) -> Tensor:
-        return norm(stream)
-
-    def forward(
-        self, stream: Tensor, branch: Tensor, norm: nn.Module, layer_input: Tensor
-    ) -> Tensor:
-        return stream + branch
-
-
-class PostNormJoin(Join):
-    """LN(alpha * x + f(x))"""
-
-    def __init__(self, alpha: float) -> None:
-        super().__init__()
-        # A Python float, so that model.half() cannot round it.
-        self.alpha = alpha
-
-    def forward(
-        self, stream: Tensor, branch: Tensor, norm: nn.Module, layer_input: Tensor
-    ) -> Tensor:
-        return norm(torch.add(branch, stream, alpha=self.alpha))
-
-    def extra_repr(self) -> str:
-        return f"alpha={self.alpha:.4f}"
+from .joins import AdminJoin, BottomToTopJoin, Join, PostNormJoin, PreNormJoin
+from .spec import Draw, Role, Side, Site, StackSpec, Sublayer
 
 
 class Scheme:
@@ -55,6 +16,8 @@ class Scheme:
     # The weight of the skip path, and the gain of the matrices that carry values.
     alpha = 1.0
     beta = 1.0
+    # What a stock Transformer lacks to compute this scheme, once alpha is in its weights.
+    stock_lacks: str | None = None
 
     def __init__(self, spec: StackSpec) -> None:
         self.spec = spec
@@ -63,7 +26,7 @@ class Scheme:
         raise NotImplementedError
 
     def draw(self, site: Site, role: Role) -> Draw:
-        return Draw(gain=1.0 if role in (Role.QUERY, Role.KEY) else self.beta)
+        return Draw(gain=self.beta if role.carries_values else 1.0)
 
     def inner_norm(self, site: Site, width: int) -> nn.Module:
         """What comes just before the sub-layer's last projection."""
@@ -93,11 +56,81 @@ class DeepNorm(PostNorm):
 
 
 def deepnorm_constants(side: Side, encoder_depth: int, decoder_depth: int) -> tuple[float, float]:
-    """Alpha and beta for one stack of an encoder-decoder with these depths."""
+    """Alpha and beta for one stack of a model with these depths, where 0 is an absent stack."""
+    if not (encoder_depth and decoder_depth):
+        depth = encoder_depth + decoder_depth
+        return (2 * depth) ** 0.25, (8 * depth) ** -0.25
     if side is Side.DECODER:
         return (3 * decoder_depth) ** 0.25, (12 * decoder_depth) ** -0.25
     growth = (encoder_depth**4 * decoder_depth) ** (1 / 16)
     return 0.81 * growth, 0.87 / growth
 
 
-SCHEMES: dict[str, type[Scheme]] = {"postnorm": PostNorm, "prenorm": PreNorm, "deepnorm": DeepNorm}
+class PostNormInit(PostNorm):
+    """The DeepNet paper's Post-LN-init. Query and key are left alone, as under DeepNorm."""
+
+    def draw(self, site: Site, role: Role) -> Draw:
+        return Draw(gain=1 / (self.spec.depth - site.layer) if role.carries_values else 1.0)
+
+
+class DSInit(PostNorm):
+    """Depth-scaled initialisation (Zhang et al. 2019)."""
+
+    def draw(self, site: Site, role: Role) -> Draw:
+        return Draw(gain=(site.layer + 1) ** -0.5, uniform=True)
+
+
+class Admin(Scheme):
+    """Admin without its profiling pass, as in microsoft/admin-torch."""
+
+    stock_lacks = "Admin's weight for each feature of the skip path"
+
+    def join(self, site: Site) -> Join:
+        count = self.spec.depth * (2 if self.spec.memory_width is None else 3) + 1
+        return AdminJoin(self.spec.width, math.sqrt(count / math.log(count) - 1))
+
+
+class B2T(PostNorm):
+    """Bottom-to-top connections (Takase et al. 2023), with the authors' smaller start."""
+
+    stock_lacks = "B2T's second skip path around each layer"
+
+    def join(self, site: Site) -> Join:
+        return BottomToTopJoin() if site.sublayer is Sublayer.FEED_FORWARD else super().join(site)
+
+    def draw(self, site: Site, role: Role) -> Draw:
+        return Draw(gain=self.spec.depth**-0.5)
+
+
+class SubLN(PreNorm):
+    """arXiv 2210.06423. `beta` is the paper's gamma. Cross-attention is plain pre-norm."""
+
+    stock_lacks = "Sub-LN's norms inside attention and the feed-forward block"
+
+    def __init__(self, spec: StackSpec) -> None:
+        super().__init__(spec)
+        if not (spec.encoder_depth and spec.decoder_depth):
+            square = math.log(2 * spec.depth)
+        elif spec.side is Side.DECODER:
+            square = math.log(3 * spec.decoder_depth)
+        else:
+            square = math.log(3 * spec.decoder_depth) * math.log(2 * spec.encoder_depth) / 3
+        self.beta = math.sqrt(square)
+
+    def draw(self, site: Site, role: Role) -> Draw:
+        return Draw() if site.sublayer is Sublayer.CROSS_ATTENTION else super().draw(site, role)
+
+    def inner_norm(self, site: Site, width: int) -> nn.Module:
+        return nn.Identity() if site.sublayer is Sublayer.CROSS_ATTENTION else nn.LayerNorm(width)
+
+
+SCHEMES: dict[str, type[Scheme]] = {
+    "postnorm": PostNorm,
+    "prenorm": PreNorm,
+    "deepnorm": DeepNorm,
+    "postnorm_init": PostNormInit,
+    "dsinit": DSInit,
+    "admin": Admin,
+    "b2t": B2T,
+    "subln": SubLN,
+}

@@ -27,10 +27,18 @@ class Role(Enum):
     FFN_IN = "fc1"
     FFN_OUT = "fc2"
 
+    @property
+    def carries_values(self) -> bool:
+        """Query and key only weigh the values, so they don't scale the sub-layer's output."""
+        return self not in (Role.QUERY, Role.KEY)
+
 
 @dataclass(frozen=True)
 class StackSpec:
-    """One stack's sizes, with both depths, as a scheme's constants can depend on either."""
+    """One stack's sizes, with both depths, as a scheme's constants can depend on either.
+
+    The depth of a stack that the model lacks is 0.
+    """
 
     side: Side
     encoder_depth: int

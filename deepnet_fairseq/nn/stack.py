@@ -30,6 +30,7 @@ class Stack(nn.Module):
     ) -> Tensor:
         """(batch, length, width) to the same shape, with one context for each layer.
 
+        A combination that feeds each decoder layer apart adds a first axis for those layers.
         Each layer's output is appended to `states`, if given.
         """
         steps = [

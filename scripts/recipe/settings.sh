@@ -72,6 +72,7 @@ declare_defaults() {
   setting MAX_EPOCH 0
   setting SAVE_EVERY 2000
   setting AVERAGE 5
+  setting MONITOR warn
 
   setting BEAM 4
   setting LENPEN 0.6
@@ -100,6 +101,7 @@ load_settings() {
   for name in TOKENS_PER_UPDATE MAX_TOKENS SAVE_EVERY AVERAGE CPU_PROCESSES NODES; do
     [[ ${!name} =~ ^[1-9][0-9]*$ ]] || die "$name must be a whole number above 0, not '${!name}'"
   done
+  [[ $MONITOR =~ ^(warn|stop|off)$ ]] || die "MONITOR is warn, stop or off, not '$MONITOR'"
   ((MAX_UPDATE || MAX_EPOCH)) || die "set MAX_UPDATE or MAX_EPOCH"
   ((GPUS == 0 || CPU_PROCESSES == 1)) || die "CPU_PROCESSES needs GPUS=0"
   ((NODE_RANK < NODES)) || die "NODE_RANK must be below NODES"

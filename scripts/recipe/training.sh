@@ -63,8 +63,10 @@ stage_train() {
   local outcome=("${identity[@]}" "$MAX_UPDATE" "$MAX_EPOCH")
   local command=(
     "${LAUNCHER[@]}" fairseq-train "$DATA" "${method[@]}" "${BATCH_FLAGS[@]}" "${LENGTH_FLAGS[@]}"
-    --save-dir "$checkpoints" --log-format simple --log-interval 50 "${EXTRA_FLAGS[@]}"
+    --save-dir "$checkpoints" --log-format simple --log-interval 50
   )
+  [[ $MONITOR == off ]] || command+=(--monitor-health "$MONITOR")
+  command+=("${EXTRA_FLAGS[@]}")
   if [[ -n $DRY_RUN ]]; then
     run "${command[@]}"
     return
@@ -85,6 +87,9 @@ stage_train() {
       MALLOC_MMAP_THRESHOLD_=${MALLOC_MMAP_THRESHOLD_:-1073741824} \
         MALLOC_TRIM_THRESHOLD_=${MALLOC_TRIM_THRESHOLD_:-4294967296} \
         PYTHONUNBUFFERED=1 run "${command[@]}" 2>&1 | tee -a "$RUN/train.log" | brief >&2
+    fi
+    if [[ $MONITOR == stop && -f $checkpoints/monitor.stopped ]]; then
+      die "the monitor stopped this run; see docs/troubleshooting.md"$'\n'"$(<"$checkpoints/monitor.stopped")"
     fi
     run deepnet checkpoints "$checkpoints" --newest "$AVERAGE" --delete-older >/dev/null
     record "$RUN/train.done" "${outcome[@]}"

@@ -2,6 +2,8 @@ import pytest
 import torch
 from support.commands import ROOT, TRAINING, assert_same_weights, load, run, run_fresh, train
 
+from deepnet_fairseq.diagnostics.run_log import read_run
+
 TORCHRUN = """torchrun --nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0
     --local-addr 127.0.0.1 --no-python"""
 TWO = "--distributed-backend gloo --distributed-world-size 2"
@@ -73,3 +75,27 @@ def test_spawned_workers_equal_one_process_with_update_freq(data, tmp_path):
     )
     train(data, tmp_path / "one", flags, "--update-freq 2")
     assert_close_weights(tmp_path / "one", tmp_path / "two")
+
+
+def test_the_monitor_measures_whole_layers_and_stops_every_rank(data, tmp_path):
+    flags = "--arch transformer_dlcl --checkpoint-activations --dropout 0 --max-update 2"
+    train(data, tmp_path / "one", flags, "--update-freq 2 --monitor-health")
+    sharded = ROOT / "tests/support/fake_streams.py", data, TRAINING, TWO, flags, "--monitor-health"
+    run(TORCHRUN, "python", *sharded, "--ddp-backend fully_sharded --save-dir", tmp_path / "fsdp")
+    one, fsdp = (read_run(tmp_path / name) for name in ("one", "fsdp"))
+    for key in (("layers", "gradients"), ("layers", "ln_inputs"), ("validation", "nll")):
+        torch.testing.assert_close(fsdp.series(*key), one.series(*key), rtol=2e-3, atol=0)
+
+    train_in_two(data, tmp_path / "plain", flags, "--ddp-backend legacy_ddp")
+    train_in_two(data, tmp_path / "two", flags, "--ddp-backend legacy_ddp --monitor-health")
+    assert_same_weights(tmp_path / "plain" / LAST, tmp_path / "two" / LAST)
+
+    # As if it had come this far and learned nothing.
+    state = load(tmp_path / "two" / LAST)
+    state["optimizer_history"][-1]["num_updates"] = 498
+    torch.save(state, tmp_path / "two" / LAST)
+    stop = "--monitor-health stop --validate-interval-updates 500 --max-update 600"
+    result = train_in_two(data, tmp_path / "two", flags, "--ddp-backend legacy_ddp", stop)
+    assert "WARNING | deepnet_fairseq.monitoring.monitor | update 500: stalled" in result.stdout
+    assert load(tmp_path / "two" / LAST)["optimizer_history"][-1]["num_updates"] == 501
+    assert "stalled" in (tmp_path / "two/monitor.stopped").read_text()

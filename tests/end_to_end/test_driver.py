@@ -41,7 +41,7 @@ def test_a_rerun_does_only_what_changed_and_loses_nothing(driver, tmp_path):
     # One epoch, which is too short for fairseq's usual saving.
     first = rerun("MAX_UPDATE=0 MAX_EPOCH=1")
     assert first.stderr.partition("+ deepnet average")[2].split("\n")[0].count("/checkpoint_") >= 4
-    assert len(list(tmp_path.glob("run/default/checkpoints/*"))) == 5 + 2
+    assert len(list(tmp_path.glob("run/default/checkpoints/*.pt"))) == 5 + 2
     again = rerun("MAX_UPDATE=0 MAX_EPOCH=1")
     assert commands_run(again) == [] and again.stdout == first.stdout[-len(again.stdout) :] != ""
     assert commands_run(rerun("MAX_UPDATE=0 MAX_EPOCH=1 BEAM=2"))[0] == "fairseq-generate"
@@ -84,6 +84,16 @@ def test_after_a_kill_and_a_truncated_checkpoint_training_ends_as_if_whole(drive
     assert_same_weights(last, tmp_path / "run/whole/checkpoints/checkpoint_last.pt")
 
 
+def test_a_run_that_the_monitor_stops_is_not_taken_for_finished(driver, tmp_path):
+    # At this learning rate the model stays as it was drawn, and 500 updates are enough to say so.
+    stalled = "LR=1e-7 WARMUP=1 TOKENS_PER_UPDATE=12 MAX_UPDATE=2000 MONITOR=stop"
+    result = run(*driver, stalled, cwd=tmp_path, ok=False)
+    assert "the monitor stopped this run" in result.stderr
+    assert "update 500: stalled at the unigram level" in result.stderr.splitlines()[-2]
+    assert load(tmp_path / "run" / LAST)["optimizer_history"][-1]["num_updates"] == 501
+    assert not list(tmp_path.glob("run/default/*.done"))
+
+
 def test_two_nodes_train_one_model(driver, tmp_path):
     run(*driver, "prepare", cwd=tmp_path)
     with socket.socket() as probe:
@@ -105,6 +115,7 @@ def test_two_nodes_train_one_model(driver, tmp_path):
         ("multi30k --lr 1", "go after --"),
         ("multi30k 'GPUS=a[$(touch x)]'", "GPUS must be a whole number"),
         ("multi30k -- --max-update 5", "--max-update is the driver's to set"),
+        ("multi30k MONITOR=yes", "MONITOR is warn, stop or off"),
         ("multi30k train NODES=2", "needs MASTER"),
         ("wmt16_en_de MODEL=huge", "MODEL is one of"),
         ("nist_zh_en", "give NIST=FOLDER"),

@@ -40,7 +40,8 @@ assert dataclasses.dataclass is before
 assert dataclasses.make_dataclass("Mine", ["x"]).__hash__ is None
 import deepnet_fairseq
 fairseq.utils.import_user_module(argparse.Namespace(user_dir="deepnet_fairseq"))
-print(sorted({"sacremoses", "sentencepiece", "subword_nmt", "rjieba"} & sys.modules.keys()))
+heavy = {"sacremoses", "sentencepiece", "subword_nmt", "rjieba", "matplotlib"}
+print(sorted(heavy & sys.modules.keys()))
 """
     assert python(code, tmp_path) == "[]"
 

@@ -66,6 +66,12 @@ def test_a_multilingual_model_takes_its_languages(tmp_path):
     assert german.endswith(".\n") and chinese.endswith("。\n") and "__" not in german + chinese
     assert "translates en-de, en-zh; choose one" in refusal(*command)
 
+    for kind in ("fairseq", "ctranslate2"):
+        run("deepnet export", *command[1:], f"--format {kind} --out", tmp_path / kind)
+    for exported in ((tmp_path / "fairseq", "--data", data), (tmp_path / "ctranslate2",)):
+        assert run("deepnet translate", *exported, "-t zh", stdin="two six.").stdout == chinese
+    assert "source gain" in run("deepnet check", *command[1:]).stdout
+
 
 def test_mistakes(translate, data, text, tmp_path):
     assert "translates en-de" in refusal(*translate, "-s de -t en")

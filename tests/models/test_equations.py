@@ -5,6 +5,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.models import (
+    METHODS,
     PAD,
     VARIANTS,
     batch,
@@ -21,23 +22,38 @@ lengths = st.lists(st.tuples(st.integers(1, 9), st.integers(1, 9)), min_size=1, 
 sides = st.sampled_from(["left", "right"])
 
 
-@pytest.mark.parametrize("depths", [(1, 1), (10, 3), (2, 9)])
-@pytest.mark.parametrize(
-    ("variant", "flags", "scheme", "dlcl"),
-    [
-        ("postnorm", "", "postnorm", False),
-        ("prenorm", "", "prenorm", False),
-        ("deepnorm", "", "deepnorm", False),
-        ("dlcl", "", "prenorm", True),
-        ("dlcl_prenorm", "--decoder-embed-dim 8", "prenorm", True),
-        ("dlcl_postnorm", "", "postnorm", True),
-        ("deepnorm", "--layer-combination dlcl", "deepnorm", True),
-    ],
-)
-def test_reloaded_model_follows_its_equations_on_any_padding(variant, flags, scheme, dlcl, depths):
+MIXED = [
+    (
+        scheme,
+        f"--layer-combination {name}",
+        (scheme, name, "none" if name == "transparent" else name),
+    )
+    for scheme in ("deepnorm", "admin", "b2t", "subln")
+    for name in ("dlcl", "dlcl_no_norm", "average", "dense", "fusion", "transparent")
+]
+CASES = [
+    *(
+        (name, "", method, depths)
+        for name, method in METHODS.items()
+        for depths in [(10, 3), (2, 9)]
+    ),
+    *((name, "", method, (1, 1)) for name, method in METHODS.items()),
+    *((*case, (3, 2)) for case in MIXED),
+    ("dlcl", "--decoder-embed-dim 8", METHODS["dlcl_prenorm"], (10, 3)),
+    (
+        "transparent",
+        "--decoder-layer-combination dlcl",
+        ("postnorm", "transparent", "dlcl"),
+        (3, 2),
+    ),
+]
+
+
+@pytest.mark.parametrize(("variant", "flags", "method", "depths"), CASES)
+def test_reloaded_model_follows_its_equations_on_any_padding(variant, flags, method, depths):
     flags += f" --encoder-layers {depths[0]} --decoder-layers {depths[1]}"
     weights = through_a_file(perturbed(build(variant, flags)).state_dict())
-    naive = NaiveTransformer(weights, scheme, dlcl, depths, heads=(2, 4))
+    naive = NaiveTransformer(weights, method[0], method[1:], depths, heads=(2, 4))
     model = build(variant, flags)
     model.load_state_dict(weights)
     model.make_generation_fast_()
@@ -77,7 +93,7 @@ def test_checkpointing_recomputes_layers_and_keeps_gradients_with_dropout_on(var
 def test_no_parameter_is_dead(variant):
     for name, grad in gradients(perturbed(build(variant)), batch()).items():
         assert grad is not None and grad.abs().max() > 1e-3, name
-        if name.endswith("history.weight"):
+        if name.endswith("history.weight") and "dlcl" in variant:
             assert not grad.triu(1).any()
 
 
@@ -121,7 +137,7 @@ def test_compiling_makes_one_graph_for_each_stack_and_keeps_gradients():
     assert graphs["unique_graphs"] - before == 2
 
 
-@pytest.mark.parametrize("variant", ["deepnorm", "dlcl"])
+@pytest.mark.parametrize("variant", ["deepnorm", "dlcl", "transparent"])
 def test_a_training_pass_never_reads_a_value_on_the_host(variant):
     # Tensors on the meta device have no values, so any such read raises.
     model = build(variant, DROPOUT).to("meta").train()

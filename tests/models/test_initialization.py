@@ -1,9 +1,26 @@
 import pytest
 import torch
-from support.models import VARIANTS, build, configure, from_config
+from support.models import METHODS, VARIANTS, build, build_single, configure, from_config
 
 WIDE = "--encoder-embed-dim 128 --encoder-ffn-embed-dim 256 --encoder-layers 6 --decoder-layers 6"
-BETA = {"encoder": 0.4970, "decoder": 0.3433}
+# At 6-6, from the papers' formulas.
+VALUE_GAINS = {
+    "deepnorm": {"encoder": 0.4970, "decoder": 0.3433},
+    "subln": {"encoder": 1.5473, "decoder": 1.7001},
+}
+
+
+def expected_draw(variant, side, layer, sublayer, name):
+    """The gain, and whether the draw is uniform. Layers count from 1."""
+    scheme, *combinations = METHODS[variant]
+    gain = {"dsinit": layer**-0.5, "b2t": 6**-0.5}.get(scheme, 1.0)
+    if name not in ("q_proj", "k_proj") and (scheme, sublayer) != ("subln", "encoder_attn"):
+        gain *= VALUE_GAINS.get(scheme, {}).get(side, 1.0)
+        gain /= 6 - layer + 1 if scheme == "postnorm_init" else 1
+    like_dlcl = combinations[side == "decoder"] not in ("none", "transparent")
+    if like_dlcl and name in ("q_proj", "k_proj", "v_proj"):
+        gain *= 0.5**0.5
+    return gain, like_dlcl or scheme == "dsinit"
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
@@ -12,23 +29,32 @@ def test_every_matrix_starts_with_its_own_spread(variant):
     for key, value in build(variant, WIDE).state_dict().items():
         if ".layers." not in key:
             continue
-        side, *_, name, kind = key.split(".")
+        parts = key.split(".")
+        side, layer, sublayer, name, kind = parts[0], int(parts[2]) + 1, parts[3], *parts[-2:]
         if kind == "bias":
             assert not value.any(), key
+        elif kind == "omega":
+            omega = {"encoder": 2.0170, "decoder": 2.3351}[side]
+            assert value.tolist() == pytest.approx([omega] * 128, abs=1e-4)
         elif value.dim() == 1:
             assert value.eq(1).all(), key
         else:
-            gain = 1.0
-            if variant == "deepnorm" and name not in ("q_proj", "k_proj"):
-                gain = BETA[side]
-            if "dlcl" in variant and name in ("q_proj", "k_proj", "v_proj"):
-                gain = 0.5**0.5
+            gain, is_uniform = expected_draw(variant, side, layer, sublayer, name)
             std = gain * (2 / sum(value.shape)) ** 0.5
             assert value.std().item() == pytest.approx(std, rel=0.03), key
-            is_uniform = value.abs().max() <= 1.001 * 3**0.5 * std
-            assert is_uniform == ("dlcl" in variant), key
+            assert (value.abs().max() <= 1.001 * 3**0.5 * std) == is_uniform, key
             matrices += 1
     assert matrices == 6 * 6 + 6 * 10
+
+
+@pytest.mark.parametrize("side", ["encoder", "decoder"])
+@pytest.mark.parametrize(("scheme", "gain"), [("deepnorm", 0.3799), ("subln", 1.5764)])
+def test_a_single_stack_has_its_own_gain(side, scheme, gain):
+    flags = f"--residual-scheme {scheme} --{side}-layers 6 --{side}-embed-dim 128"
+    weights = build_single(side, flags).state_dict()
+    for name, expected in (("v_proj", gain), ("out_proj", gain), ("q_proj", 1)):
+        std = weights[f"{side}.layers.3.self_attn.{name}.weight"].std().item()
+        assert std == pytest.approx(expected * 128**-0.5, rel=0.03)
 
 
 def test_embeddings_start_as_fairseqs_whatever_beta_is():
@@ -43,3 +69,5 @@ def test_embeddings_start_as_fairseqs_whatever_beta_is():
 def test_dlcl_rows_start_as_averages():
     expected = torch.tensor([[1, 0, 0], [1 / 2, 1 / 2, 0], [1 / 3, 1 / 3, 1 / 3]])
     torch.testing.assert_close(build("dlcl").state_dict()["decoder.history.weight"], expected)
+    torch.testing.assert_close(build("fusion").decoder.history.weight.data, expected[2])
+    assert build("transparent").encoder.history.weight.tolist() == [[0] * 4] * 2

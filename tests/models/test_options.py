@@ -40,10 +40,9 @@ def test_a_flag_beats_a_preset_even_at_the_base_value():
     assert model.decoder.output_projection.weight is model.encoder.embed_tokens.weight
 
 
-def test_no_preset_turns_a_flag_around_and_all_are_documented():
+def test_all_architectures_are_documented():
     manual = (ROOT / "docs/models.md").read_text()
-    for name, defaults in ARCHITECTURES.items():
-        assert not any(value is True for value in defaults.values())
+    for name in ARCHITECTURES:
         assert f"`{name.removesuffix('_tiny')}`" in manual
 
 
@@ -68,6 +67,11 @@ def test_the_dlcl_papers_model_has_its_published_size():
         "--attention-dropout -0.1",
         "--activation-fn tanh",
         "--residual-scheme sandwich",
+        "--decoder-layer-combination transparent",
+        "--decoder-layer-combination all",
+        "--monitor-health quietly",
+        "--monitor-every 5",
+        "--monitor-every 0 --monitor-health",
         "--max-source-positions 0",
         "--share-all-embeddings --decoder-embed-dim 8",
         "--encoder-learned-pos --no-token-positional-embeddings",

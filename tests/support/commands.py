@@ -14,7 +14,8 @@ import torch
 ROOT = Path(__file__).resolve().parents[2]
 ENVIRONMENT = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 _WARM_COMMANDS = ["deepnet", "torchrun"] + [
-    f"fairseq-{name}" for name in ("preprocess", "train", "validate", "generate", "interactive")
+    f"fairseq-{name}"
+    for name in ("preprocess", "train", "validate", "generate", "interactive", "eval-lm")
 ]
 
 TRAINING = """--user-dir deepnet_fairseq --arch transformer_deepnorm

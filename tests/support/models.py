@@ -10,7 +10,18 @@ from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 
 import deepnet_fairseq  # noqa: F401
 
-VARIANTS = ["postnorm", "prenorm", "deepnorm", "dlcl_prenorm", "dlcl_postnorm"]
+# What each `transformer_NAME` is: its scheme, and its encoder's and its decoder's combination.
+SCHEMES = ["postnorm", "prenorm", "deepnorm", "postnorm_init", "dsinit", "admin", "b2t", "subln"]
+METHODS = {
+    **{scheme: (scheme, "none", "none") for scheme in SCHEMES},
+    "dlcl_prenorm": ("prenorm", "dlcl", "dlcl"),
+    "dlcl_postnorm": ("postnorm", "dlcl", "dlcl"),
+    "dlcl_deepnorm": ("deepnorm", "dlcl", "dlcl"),
+    "dlcl_encoder": ("prenorm", "dlcl", "none"),
+    **{name: ("prenorm", name, name) for name in ("dlcl_no_norm", "average", "dense", "fusion")},
+    "transparent": ("postnorm", "transparent", "none"),
+}
+VARIANTS = list(METHODS)
 PAD, EOS, VOCABULARY = 1, 2, 24
 SMALL = """--encoder-layers 3 --decoder-layers 2 --encoder-embed-dim 16 --encoder-ffn-embed-dim 24
     --encoder-attention-heads 2 --decoder-attention-heads 4 --dropout 0"""
@@ -35,7 +46,9 @@ def configure(arch, flags=""):
 
 def from_config(model_cfg, target_size=VOCABULARY):
     task = SimpleNamespace(
-        source_dictionary=dictionary(), target_dictionary=dictionary(target_size)
+        source_dictionary=dictionary(),
+        target_dictionary=dictionary(target_size),
+        cfg=SimpleNamespace(tokens_per_sample=32),
     )
     return models.build_model(model_cfg, task)
 
@@ -44,6 +57,18 @@ def build(variant, flags=""):
     """`variant` is a suffix of "transformer_", or "stock"."""
     arch = "transformer" if variant == "stock" else f"transformer_{variant}"
     return from_config(parse(arch, f"{SMALL} {flags}")).eval()
+
+
+def build_single(side, flags=""):
+    """A model that has only an "encoder" or only a "decoder"."""
+    arch, task = {
+        "encoder": ("roberta_deepnorm", "masked_lm --attention-dropout 0"),
+        "decoder": ("transformer_lm_deepnorm", "language_modeling"),
+    }[side]
+    sizes = f"--{side}-layers 3 --{side}-embed-dim 16 --{side}-ffn-embed-dim 24 --dropout 0"
+    return from_config(
+        parse(arch, f"--task {task} {sizes} --{side}-attention-heads 2 {flags}")
+    ).eval()
 
 
 def perturbed(model):

@@ -6,19 +6,38 @@ import torch
 
 
 class NaiveTransformer:
-    def __init__(self, weights, scheme, dlcl, depths, heads):
+    """`combinations`, `depths` and `heads` are the encoder's and the decoder's."""
+
+    def __init__(self, weights, scheme, combinations, depths, heads):
         self.w = {key: value.double() for key, value in weights.items()}
-        self.scheme, self.dlcl = scheme, dlcl
-        self.depth = dict(zip(("encoder", "decoder"), depths, strict=True))
-        self.heads = dict(zip(("encoder", "decoder"), heads, strict=True))
+        self.scheme, self.norm_first = scheme, scheme in ("prenorm", "subln")
+        self.combination, self.depth, self.heads = (
+            dict(zip(("encoder", "decoder"), pair, strict=True))
+            for pair in (combinations, depths, heads)
+        )
         n, m = depths
         self.alpha = {"encoder": 1, "decoder": 1}
-        if scheme == "deepnorm":
+        if scheme == "deepnorm" and n and m:
             self.alpha = {"encoder": 0.81 * (n**4 * m) ** (1 / 16), "decoder": (3 * m) ** (1 / 4)}
+        elif scheme == "deepnorm":
+            self.alpha = {"encoder": (2 * n) ** (1 / 4), "decoder": (2 * m) ** (1 / 4)}
 
     def logits(self, source, target):
-        features = self.stack("decoder", target, self.stack("encoder", source, None))
+        """`source` is None for a language model."""
+        memories = None if source is None else self.stack("encoder", source, None)
+        features = self.stack("decoder", target, memories)[0]
         return features @ self.w["decoder.output_projection.weight"].T
+
+    def masked_logits(self, tokens):
+        x = self.activation(self.linear("lm_head.dense", self.stack("encoder", tokens, None)[0]))
+        x = self.norm("lm_head.layer_norm", x)
+        return x @ self.w["encoder.embed_tokens.weight"].T + self.w["lm_head.bias"]
+
+    def activation(self, x):
+        return x * (1 + (x / math.sqrt(2)).erf()) / 2 if "lm_head.bias" in self.w else x.relu()
+
+    def inner_norm(self, name, x):
+        return self.norm(name, x) if self.scheme == "subln" and "encoder_attn" not in name else x
 
     def linear(self, name, x):
         return x @ self.w[f"{name}.weight"].T + self.w[f"{name}.bias"]
@@ -30,6 +49,9 @@ class NaiveTransformer:
 
     def embed(self, side, tokens):
         table = self.w[f"{side}.embed_tokens.weight"]
+        if "lm_head.bias" in self.w:
+            positions = self.w["encoder.embed_positions.weight"][2 : len(tokens) + 2]
+            return self.norm("encoder.layernorm_embedding", table[tokens] + positions)
         half = table.size(1) // 2
         rates = 10000 ** (-torch.arange(half).double() / (half - 1))
         angles = torch.outer(torch.arange(len(tokens)).double() + 2, rates)
@@ -44,7 +66,12 @@ class NaiveTransformer:
             scores = (q @ k.T / math.sqrt(q.size(1))).exp()
             scores = scores.tril() if causal else scores
             outputs.append(scores / scores.sum(1, keepdim=True) @ v)
-        return self.linear(f"{name}.out_proj", torch.cat(outputs, 1))
+        mixed = self.inner_norm(f"{name}.inner_norm", torch.cat(outputs, 1))
+        return self.linear(f"{name}.out_proj", mixed)
+
+    def feed_forward(self, name, x):
+        hidden = self.activation(self.linear(f"{name}.fc1", x))
+        return self.linear(f"{name}.fc2", self.inner_norm(f"{name}.ffn_inner_norm", hidden))
 
     def layer(self, side, index, x, memory):
         name, heads = f"{side}.layers.{index}", self.heads[side]
@@ -54,32 +81,51 @@ class NaiveTransformer:
             "encoder_attn": lambda y: self.attention(
                 f"{name}.encoder_attn", heads, y, memory, False
             ),
-            "final": lambda y: self.linear(f"{name}.fc2", self.linear(f"{name}.fc1", y).relu()),
+            "final": lambda y: self.feed_forward(name, y),
         }
         if memory is None:
             del sublayers["encoder_attn"]
+        layer_input = x
         for kind, f in sublayers.items():
             norm = f"{name}.{kind}_layer_norm"
-            if self.scheme == "prenorm":
+            if self.norm_first:
                 x = x + f(self.norm(norm, x))
+            elif self.scheme == "admin":
+                omega = self.w[f"{name}.{kind.replace('final', 'ffn')}_join.omega"]
+                x = self.norm(norm, omega * x + f(x))
+            elif self.scheme == "b2t" and kind == "final":
+                x = self.norm(norm, layer_input + x + f(x))
             else:
                 x = self.norm(norm, self.alpha[side] * x + f(x))
         return x
 
     def row(self, side, outputs):
-        r = len(outputs) - 1
-        if not self.dlcl:
+        """What comes after the layers that gave `outputs`."""
+        r, kind = len(outputs) - 1, self.combination[side]
+        if kind in ("none", "transparent") or (kind == "fusion" and r < self.depth[side]):
             return outputs[r]
-        w, norms = self.w[f"{side}.history.weight"], f"{side}.history.layer_norms"
-        if self.scheme == "prenorm":
-            later = (w[r, k] * self.norm(f"{norms}.{k - 1}", outputs[k]) for k in range(1, r + 1))
-            return w[r, 0] * outputs[0] + sum(later)
-        total = sum(w[r, k] * outputs[k] for k in range(r + 1))
-        return self.norm(f"{norms}.{r - 1}", total) if r else total
+        w = self.w.get(f"{side}.history.weight")
+        fixed = {"dense": [1] * (r + 1), "average": [1 / (r + 1)] * (r + 1), "fusion": w}
+        row = fixed[kind] if kind in fixed else w[r]
 
-    def stack(self, side, tokens, memory):
+        def norm(k, y):
+            name = (
+                "layer_norm" if kind == "fusion" and not self.norm_first else f"layer_norms.{k - 1}"
+            )
+            return y if k == 0 or kind == "dlcl_no_norm" else self.norm(f"{side}.history.{name}", y)
+
+        if self.norm_first:
+            return sum(row[k] * norm(k, y) for k, y in enumerate(outputs))
+        return norm(r, sum(row[k] * y for k, y in enumerate(outputs)))
+
+    def stack(self, side, tokens, memories):
+        """A list of the one output, or of one for each decoder layer."""
         outputs = [self.embed(side, tokens)]
         for index in range(self.depth[side]):
+            memory = memories and memories[index % len(memories)]
             outputs.append(self.layer(side, index, self.row(side, outputs), memory))
-        top = self.row(side, outputs)
-        return self.norm(f"{side}.layer_norm", top) if self.scheme == "prenorm" else top
+        tops = [self.row(side, outputs)]
+        if self.combination[side] == "transparent":
+            shares = self.w["encoder.history.weight"].softmax(1)
+            tops = [sum(s * y for s, y in zip(row, outputs, strict=True)) for row in shares]
+        return [self.norm(f"{side}.layer_norm", top) if self.norm_first else top for top in tops]

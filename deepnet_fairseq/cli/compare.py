@@ -1,0 +1,43 @@
+"""Train methods, depths, recipes and seeds under one budget. Other flags go to fairseq-train."""
+
+import argparse
+import itertools
+from pathlib import Path
+
+from ..comparison import results
+from ..comparison.grid import Budget, Cell, Grid
+from ..corpus.folder import DataFolder
+from ..files import write_text
+from .options import add_figure_format, add_recipes, depth, positive
+
+TAKES_TRAINING_FLAGS = True
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("data", type=Path, help="a folder from `deepnet prepare`")
+    add("--out", type=Path, required=True, help="the folder of the runs, which may hold others")
+    add("--methods", nargs="+", required=True, help="each is the end of an --arch transformer_*")
+    add("--depths", nargs="+", type=depth, required=True, metavar="N[-M]")
+    add_recipes(parser)
+    add("--seeds", nargs="+", type=positive, default=[1], help="default: 1")
+    add("--split", default="valid", help="what is translated and scored; default: %(default)s")
+    add("--beam", type=positive, default=4, help="default: %(default)s")
+    add("--lenpen", type=float, default=0.6, help="default: %(default)s")
+    add("--jobs", type=positive, default=1, help="runs at a time; default: %(default)s")
+    add_figure_format(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    recipes = dict(args.recipes or [(results.DEFAULT_RECIPE, [])])
+    decoding = ["--beam", str(args.beam), "--lenpen", str(args.lenpen)]
+    decoding += ["--cpu"] if "--cpu" in args.training_flags else []
+    budget = Budget(DataFolder.open(args.data), args.training_flags, args.split, decoding)
+    depths = [each if "-" in each else f"{each}-{each}" for each in args.depths]
+    choices = dict.fromkeys(itertools.product(args.methods, depths, recipes, args.seeds))
+    Grid(args.out, budget, recipes).run([Cell(*choice) for choice in choices], args.jobs)
+    finished = results.read_results(args.out)
+    table = results.table(finished)
+    write_text(args.out / "table.md", table)
+    results.draw(finished, args.out / f"bleu_against_depth.{args.format}")
+    print(table, end="")

@@ -1,0 +1,35 @@
+"""Write a model that needs no plugin: a stock fairseq checkpoint, or a CTranslate2 folder."""
+
+import argparse
+import logging
+from pathlib import Path
+
+from ..errors import ConfigError
+from ..export.exporting import Exporter
+
+logger = logging.getLogger("deepnet_fairseq.export")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("checkpoint", type=Path)
+    add("--data", type=Path, required=True, help="the folder that the model was trained on")
+    add("--format", choices=("fairseq", "ctranslate2"), required=True)
+    add("--out", type=Path, required=True, help="the file or the folder to write")
+    add("--quantization", choices=("int8", "int16", "float16", "bfloat16"), help="for ctranslate2")
+    add("--split", default="valid", help="the sentences to check on; default: %(default)s")
+
+
+def run(args: argparse.Namespace) -> None:
+    if args.quantization and args.format != "ctranslate2":
+        raise ConfigError("--quantization goes with --format ctranslate2")
+    exporter = Exporter(args.checkpoint, args.data, args.split)
+    if args.format == "fairseq":
+        agreement = exporter.to_fairseq(args.out)
+    else:
+        agreement = exporter.to_ctranslate2(args.out, args.quantization)
+    logger.info(
+        f"checked on {agreement.sentences} sentences: log probabilities differ by "
+        f"{agreement.mean:.1e} on average, and by {agreement.largest:.1e} at most"
+    )
+    print(args.out)

@@ -1,0 +1,26 @@
+"""Write one HTML page with the curves and layers of one or more runs."""
+
+import argparse
+from pathlib import Path
+
+from ..diagnostics.report import page
+from ..diagnostics.run_log import read_run
+from ..errors import ConfigError
+from ..files import write_text
+from .options import add_figure_format
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("runs", type=Path, nargs="+", metavar="RUN_DIR", help="a MODEL folder, or a --save-dir")
+    add("--out", type=Path, required=True, help="the HTML file to write")
+    add("--figures", type=Path, metavar="DIR", help="also save each figure in this folder")
+    add_figure_format(parser, default=None)
+
+
+def run(args: argparse.Namespace) -> None:
+    if args.format and not args.figures:
+        raise ConfigError("--format goes with --figures")
+    runs = [read_run(folder) for folder in args.runs]
+    write_text(args.out, page(runs, args.figures, args.format or "png"))
+    print(args.out)

@@ -1,0 +1,1 @@
+"""Diagnostics before a run, on a checkpoint and after a run, with their plots."""

@@ -1,0 +1,35 @@
+"""Judging one checkpoint."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from ..checkpoints.opening import build_model, load_state, require_ours, setup_task
+from ..monitoring import findings, measures
+from ..monitoring.sample import Sample
+
+
+@dataclass(frozen=True)
+class Checkup:
+    updates: int
+    mature_age: int
+    vitals: dict[str, float]
+    verdict: findings.Verdict
+
+
+def check(path: Path, data: Path, split: str, cpu: bool = False) -> Checkup:
+    state = load_state(path)
+    require_ours(state, path)
+    updates = state["optimizer_history"][-1]["num_updates"]
+    mature_age = findings.mature_age(state["cfg"])
+    if broken := [key for key, weight in state["model"].items() if not weight.isfinite().all()]:
+        why = f"NaN or infinity in {len(broken)} of its tensors, first in {broken[0]}"
+        verdict = findings.Verdict("failed", {"non-finite weights": why})
+        return Checkup(updates, mature_age, {}, verdict)
+    task = setup_task(state["cfg"], data)
+    device = torch.device("cuda" if torch.cuda.is_available() and not cpu else "cpu")
+    model = build_model(state, task, path).to(device)
+    task.load_dataset(split)
+    vitals = measures.vitals(model, Sample(task, split, model, device))
+    return Checkup(updates, mature_age, vitals, findings.judge(vitals, updates >= mature_age))

@@ -1,0 +1,93 @@
+"""What a run has logged, as one history however often it was killed and resumed."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..errors import DataError
+from ..monitoring.journal import JOURNAL, Entry, entries
+
+# As fairseq-train and fairseq-hydra-train lay out a line.
+_LOG_LINE = re.compile(r"(?:\| INFO \| |\]\[)(train_inner|valid)(?: \| |\]\[INFO\] - )(.*)")
+_LOGGED_NUMBER = re.compile(r"(\w+)[= ](-?[\d.]+(?:e[-+]?\d+)?)(?=,| \||$)")
+_RESUMED = re.compile(r"Loaded checkpoint .* @ (\d+) updates\)|No existing checkpoint found")
+
+
+@dataclass(frozen=True)
+class RunLog:
+    name: str
+    checkpoints: Path
+    history: list[Entry]
+
+    def series(self, event: str, key: str) -> tuple[list[int], list[Any]]:
+        """The updates at which an `event` had a `key`, and its values."""
+        found = [e for e in self.history if e["event"] == event and e.get(key) not in (None, {})]
+        return [entry["update"] for entry in found], [entry[key] for entry in found]
+
+
+def read_run(folder: Path) -> RunLog:
+    """From the monitor's journal, or else from fairseq's own log, which has no layers in it."""
+    if not folder.is_dir():
+        raise DataError(f"{folder} is not a folder")
+    checkpoints = folder / "checkpoints" if (folder / "checkpoints").is_dir() else folder
+    if (checkpoints / JOURNAL).exists():
+        found = entries(_lines([checkpoints / JOURNAL]))
+    else:
+        found = _log_entries(_lines(sorted(folder.glob("*.log"), key=lambda p: p.stat().st_mtime)))
+    history = _surviving(found)
+    if all(entry["event"] == "start" for entry in history):
+        raise DataError(
+            f"{folder} has no updates in a {JOURNAL} or a *.log of fairseq-train; give a recipe's "
+            "MODEL folder, or the --save-dir of a run with --monitor-health"
+        )
+    return RunLog(str(folder), checkpoints, history)
+
+
+def _lines(paths: Iterable[Path]) -> Iterator[str]:
+    for path in paths:
+        with path.open("rb") as file:
+            is_wide = file.read(2) in (b"\xff\xfe", b"\xfe\xff")
+        with path.open(encoding="utf-16" if is_wide else "utf-8-sig", errors="replace") as file:
+            yield from file
+
+
+def _surviving(found: Iterable[Entry]) -> list[Entry]:
+    """A start takes back what was logged after the checkpoint that it resumes from."""
+    history: list[Entry] = []
+    for entry in found:
+        while history and history[-1]["update"] > entry["update"]:
+            history.pop()
+        history.append(entry)
+    return history
+
+
+def _log_entries(lines: Iterable[str]) -> Iterator[Entry]:
+    """The lines of --log-format simple or json. Those that a kill cut short are skipped."""
+    for line in lines:
+        if resumed := _RESUMED.search(line):
+            yield {"event": "start", "update": int(resumed[1] or 0)}
+        elif match := _LOG_LINE.search(line.rstrip()):
+            values = _numbers(match[2])
+            if "num_updates" in values:
+                event = "validation" if match[1] == "valid" else "layers"
+                yield values | {"event": event, "update": int(values["num_updates"])}
+
+
+def _numbers(text: str) -> dict[str, Any]:
+    if not text.startswith("{"):
+        pairs = _LOGGED_NUMBER.findall(text)
+    else:
+        try:
+            pairs = list(json.loads(text).items())
+        except ValueError:
+            return {}
+    numbers = {}
+    for key, value in pairs:
+        try:
+            numbers[key.removeprefix("valid_")] = float(value)
+        except (ValueError, TypeError):
+            continue
+    return numbers

@@ -1,0 +1,141 @@
+"""The two ways of searching for a translation: fairseq's generator, and CTranslate2."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from fairseq import utils
+from fairseq.data import Dictionary
+from fairseq.dataclass.configs import GenerationConfig
+
+from ..checkpoints.opening import build_model, load_state, setup_task
+from ..corpus.folder import DataFolder
+from ..errors import CheckpointError, ConfigError
+from ..export.served import Served, import_ctranslate2
+
+Languages = tuple[str | None, str | None]
+
+# A translation ends after this many times its source's tokens, plus this many.
+_LENGTH_RATIO, _LENGTH_SLACK = 2, 10
+
+
+@dataclass(frozen=True)
+class Decoding:
+    beam: int = 5
+    lenpen: float = 1.0
+    batch_size: int = 64
+    cpu: bool = False
+    tokenized: bool = False
+
+
+class Engine:
+    languages: tuple[str, str]
+    source_dictionary: Dictionary
+    max_source_positions: int
+
+    def translate(self, sentences: list[list[int]]) -> list[str]:
+        """One batch of source ids, without the end of sentence, to pieces between spaces."""
+        raise NotImplementedError
+
+
+class FairseqEngine(Engine):
+    def __init__(
+        self, checkpoints: Sequence[Path], data: DataFolder, asked: Languages, decoding: Decoding
+    ) -> None:
+        self._on_gpu = torch.cuda.is_available() and not decoding.cpu
+        self._models: list[Any] = []
+        for path in checkpoints:
+            state = load_state(path)
+            if "encoder.embed_tokens.weight" not in state["model"] or (
+                "decoder.embed_tokens.weight" not in state["model"]
+            ):
+                raise CheckpointError(f"cannot use {path}: it is not an encoder-decoder")
+            trained = _trained_pairs(state["cfg"].task, data)
+            asked = self.languages = source, target = _direction(trained, asked)
+            self._task = setup_task(state["cfg"], data.path, source_lang=source, target_lang=target)
+            model = build_model(state, self._task, path)
+            self._models.append(model.cuda() if self._on_gpu else model)
+        search = GenerationConfig(
+            beam=decoding.beam,
+            lenpen=decoding.lenpen,
+            max_len_a=_LENGTH_RATIO,
+            max_len_b=_LENGTH_SLACK,
+        )
+        self._generator = self._task.build_generator(self._models, search)
+        self.source_dictionary = self._task.source_dictionary
+        self.max_source_positions = min(model.max_positions()[0] for model in self._models)
+
+    def translate(self, sentences: list[list[int]]) -> list[str]:
+        tokens = [torch.tensor([*ids, self.source_dictionary.eos()]) for ids in sentences]
+        dataset = self._task.build_dataset_for_inference(tokens, [len(t) for t in tokens])
+        sample = dataset.collater([dataset[index] for index in range(len(tokens))])
+        sample = utils.move_to_cuda(sample) if self._on_gpu else sample
+        results = self._task.inference_step(self._generator, self._models, sample)
+        return [
+            self._task.target_dictionary.string(
+                results[row][0]["tokens"].cpu(),
+                extra_symbols_to_ignore=self._generator.symbols_to_strip_from_output,
+            )
+            for row in sample["id"].argsort().tolist()
+        ]
+
+
+class CTranslate2Engine(Engine):
+    def __init__(self, folder: DataFolder, asked: Languages, decoding: Decoding) -> None:
+        ctranslate2, served = import_ctranslate2(), Served.open(folder.path)
+        self.languages = _direction(list(served.directions), asked)
+        if (pair := "-".join(self.languages)) not in served.directions:
+            raise ConfigError(f"an export translates only the trained directions, and not {pair}")
+        self._source_tags, self._target_tags = served.directions[pair]
+        self.source_dictionary = Dictionary.load(str(folder.dictionary_path(self.languages[0])))
+        self.max_source_positions = served.max_source_positions
+        self._longest_output, self._decoding = served.max_target_positions - 1, decoding
+        try:
+            self._translator = ctranslate2.Translator(
+                str(folder.path),
+                device="cpu" if decoding.cpu else "auto",
+                intra_threads=torch.get_num_threads(),
+            )
+        except (RuntimeError, ValueError) as error:
+            raise CheckpointError(f"cannot use {folder.path}: {error}") from None
+
+    def translate(self, sentences: list[list[int]]) -> list[str]:
+        sources = [
+            self._source_tags + [self.source_dictionary[i] for i in ids] for ids in sentences
+        ]
+        limit = _LENGTH_RATIO * (max(map(len, sources)) + 1) + _LENGTH_SLACK
+        results = self._translator.translate_batch(
+            sources,
+            [self._target_tags] * len(sources) if self._target_tags else None,
+            beam_size=self._decoding.beam,
+            length_penalty=self._decoding.lenpen,
+            max_input_length=0,
+            max_decoding_length=min(limit, self._longest_output),
+        )
+        return [" ".join(result.hypotheses[0][len(self._target_tags) :]) for result in results]
+
+
+def _trained_pairs(task: Any, data: DataFolder) -> list[str]:
+    if pairs := getattr(task, "lang_pairs", None):
+        return pairs.split(",") if isinstance(pairs, str) else list(pairs)
+    if getattr(task, "source_lang", None):
+        return [f"{task.source_lang}-{task.target_lang}"]
+    return list(data.manifest.pairs)
+
+
+def _direction(trained: list[str], asked: Languages) -> tuple[str, str]:
+    """The one direction of the model that fits the languages asked for."""
+    pairs = [(source, target) for source, target in (name.split("-") for name in trained)]
+    source, target = asked
+    sources, targets = zip(*pairs, strict=True)
+    if source and target and source in sources and target in targets:
+        return source, target  # A multilingual model may be asked for an unseen pair.
+    fitting = [pair for pair in pairs if source in (None, pair[0]) and target in (None, pair[1])]
+    if len(fitting) != 1:
+        raise ConfigError(
+            f"the model translates {', '.join(trained)}; "
+            "choose one direction with --source-lang and --target-lang"
+        )
+    return fitting[0]

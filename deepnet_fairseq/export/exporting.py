@@ -1,0 +1,139 @@
+"""Writing an export, and checking it against the original before it gets its name."""
+
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..checkpoints.opening import build_model, load_state, require_ours, setup_task
+from ..checkpoints.reading import naming_failures
+from ..checkpoints.writing import require_other_file, write_checkpoint
+from ..corpus.folder import DataFolder
+from ..errors import CheckpointError, ConfigError
+from ..files import staged
+from ..monitoring.sample import Batch, Sample
+from . import folding
+from .served import Served, import_ctranslate2
+
+# The mean difference in a reference token's log probability, in nats.
+_EXACT, _QUANTIZED = 1e-3, 0.1
+
+# A batch to the log probabilities of its real target tokens, (tokens,).
+Scorer = Callable[[Batch], Tensor]
+
+
+@dataclass(frozen=True)
+class Agreement:
+    sentences: int
+    mean: float
+    largest: float
+
+
+class Exporter:
+    def __init__(self, path: Path, data: Path, split: str) -> None:
+        self._path, self._data = path, data
+        self._state = load_state(path)
+        require_ours(self._state, path)
+        self._task = setup_task(self._state["cfg"], data)
+        self._model = build_model(self._state, self._task, path)
+        with naming_failures(path):
+            folding.require_foldable(self._model)
+        self._task.load_dataset(split)
+        self._sample = Sample(self._task, split, self._model, torch.device("cpu"))
+
+    def to_fairseq(self, out: Path) -> Agreement:
+        require_other_file(self._path, out)
+        with staged(out) as partial:
+            write_checkpoint(folding.stock_checkpoint(self._state, self._model), partial)
+            stock = build_model(load_state(partial), self._task, out)
+            return self._verified(self._scorer(stock), _EXACT)
+
+    def to_ctranslate2(self, out: Path, quantization: str | None) -> Agreement:
+        ctranslate2, data = import_ctranslate2(), DataFolder.open(self._data)
+        if out.exists() and (out.is_file() or any(out.iterdir())):
+            raise ConfigError(f"{out} exists already; remove it, or choose another --out")
+        cfg = self._model.cfg
+        served = Served(self._directions(), cfg.max_source_positions, cfg.max_target_positions)
+        with staged(out) as partial:
+            self._convert(partial, quantization)
+            served.save(partial)
+            DataFolder(partial, data.manifest).save_manifest()
+            for language in data.manifest.languages:
+                for file in (data.model_path(language), data.dictionary_path(language)):
+                    shutil.copyfile(file, partial / file.name)
+            scorer = self._served_scorer(ctranslate2.Translator(str(partial)))
+            return self._verified(scorer, _QUANTIZED if quantization else _EXACT)
+
+    def _directions(self) -> dict[str, tuple[list[str], list[str]]]:
+        task = self._task
+        if not hasattr(task, "data_manager"):
+            return {f"{task.cfg.source_lang}-{task.cfg.target_lang}": ([], [])}
+        if task.args.lang_tok_replacing_bos_eos:
+            raise ConfigError("CTranslate2 does not support --lang-tok-replacing-bos-eos")
+        directions = {}
+        source_style, target_style = task.args.langtoks["main"]
+        for pair in task.lang_pairs:
+            source, target = pair.split("-")
+            first = task.data_manager.get_encoder_langtok(source, target, source_style)
+            second = task.data_manager.get_decoder_langtok(target, target_style)
+            directions[pair] = (
+                [] if first is None else [task.source_dictionary[first]],
+                [] if second is None else [task.target_dictionary[second]],
+            )
+        return directions
+
+    def _convert(self, folder: Path, quantization: str | None) -> None:
+        """The converter reads a stock checkpoint, and dictionaries that hold any language tags."""
+        from ctranslate2.converters import FairseqConverter
+
+        args = folding.stock_options(self._model)
+        vars(args).update(task="translation", source_lang="source", target_lang="target")
+        with TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:
+            self._task.source_dictionary.save(f"{scratch}/dict.source.txt")
+            self._task.target_dictionary.save(f"{scratch}/dict.target.txt")
+            stock = Path(scratch, "stock.pt")
+            write_checkpoint({"args": args, "model": folding.stock_weights(self._model)}, stock)
+            try:
+                FairseqConverter(str(stock), scratch).convert(str(folder), None, quantization)
+            except ValueError as error:
+                reason = " ".join(str(error).split())
+                raise ConfigError(f"CTranslate2 cannot take this model: {reason}") from None
+
+    def _scorer(self, model: Any) -> Scorer:
+        @torch.no_grad()
+        def score(batch: Batch) -> Tensor:
+            assert batch.target is not None
+            log_probs = model(**batch.inputs)[0].log_softmax(2).gather(2, batch.target[..., None])
+            return log_probs[batch.target.ne(self._sample.pad)].flatten()
+
+        return score
+
+    def _served_scorer(self, translator: Any) -> Scorer:
+        def symbols(tokens: Any, dictionary: Any) -> list[list[str]]:
+            # CTranslate2 adds the end of each sentence itself.
+            left_out = dictionary.pad(), dictionary.eos()
+            return [[dictionary[t] for t in row if t not in left_out] for row in tokens.tolist()]
+
+        def score(batch: Batch) -> Tensor:
+            sources = symbols(batch.inputs["src_tokens"], self._task.source_dictionary)
+            targets = symbols(batch.target, self._task.target_dictionary)
+            results = translator.score_batch(sources, targets, max_input_length=0)
+            return torch.tensor([value for result in results for value in result.log_probs])
+
+        return score
+
+    def _verified(self, exported: Scorer, tolerance: float) -> Agreement:
+        original, batches = self._scorer(self._model), self._sample.batches
+        gaps = torch.cat([(exported(batch) - original(batch)).abs() for batch in batches])
+        if not gaps.mean() <= tolerance:
+            raise CheckpointError(
+                f"the export differs from {self._path} by {gaps.mean():.2g} nats a token, over "
+                f"the limit of {tolerance}, so nothing was written"
+            )
+        sentences = sum(len(batch.inputs["src_tokens"]) for batch in batches)
+        return Agreement(sentences, gaps.mean().item(), gaps.max().item())

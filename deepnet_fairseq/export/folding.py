@@ -1,0 +1,90 @@
+"""One of our models as fairseq's stock `transformer`."""
+
+from argparse import Namespace
+from typing import Any
+
+from fairseq.models.transformer import DEFAULT_MIN_PARAMS_TO_WRAP, base_architecture
+from omegaconf import DictConfig, OmegaConf
+from torch import Tensor
+
+from ..checkpoints.rescaling import scale_branches
+from ..errors import CheckpointError
+from ..models import DeepTransformerModel, stamp
+from ..models.stacks import side_option
+
+_SAME_OPTIONS = (
+    "activation_fn",
+    "dropout",
+    "attention_dropout",
+    "activation_dropout",
+    "no_scale_embedding",
+    "no_token_positional_embeddings",
+    "layernorm_embedding",
+    "share_decoder_input_output_embed",
+    "share_all_embeddings",
+    "max_source_positions",
+    "max_target_positions",
+)
+_STOCK_NAMES = {"deepnet_adam": "adam", "deepnet_cross_entropy": "label_smoothed_cross_entropy"}
+
+
+def require_foldable(model: Any) -> None:
+    if not isinstance(model, DeepTransformerModel):
+        raise CheckpointError("only an encoder-decoder can be exported")
+    for stack in model.stacks:
+        if (combination := stack.stamp["layer_combination"]) != "none":
+            raise CheckpointError(
+                f"it cannot be exported: its {stack.side.value} mixes the outputs of several "
+                f"layers ({combination}), and a stock Transformer passes on only the last"
+            )
+        if lacking := stack.scheme.stock_lacks:
+            raise CheckpointError(f"it cannot be exported: a stock Transformer lacks {lacking}")
+
+
+def stock_weights(model: Any) -> dict[str, Tensor]:
+    weights = model.state_dict()
+    for stack in model.stacks:
+        del weights[f"{stack.side.value}.{stamp.STAMP_KEY}"]
+        scale_branches(weights, stack.side.value, 1 / stack.scheme.alpha)
+    return weights
+
+
+def stock_options(model: Any) -> Namespace:
+    options = {name: getattr(model.cfg, name) for name in _SAME_OPTIONS}
+    for stack in model.stacks:
+        side = stack.side
+        options |= {
+            f"{side.value}_{n}": side_option(model.cfg, side, n) for n in stamp.SIDE_OPTIONS
+        }
+        options[f"{side.value}_normalize_before"] = stack.scheme.normalizes_first
+    args = Namespace(_name="transformer", arch="transformer", **options)
+    base_architecture(args)
+    args.min_params_to_wrap = DEFAULT_MIN_PARAMS_TO_WRAP
+    return args
+
+
+def stock_checkpoint(state: dict[str, Any], model: Any) -> dict[str, Any]:
+    """Only tensors and plain values, so that torch loads it without the plugin's permissions."""
+    cfg = {name: _plain(section) for name, section in state["cfg"].items()}
+    # This is the one saved option that keeps fairseq 0.12.2 off its post-norm fast path, which
+    # crashes on padded batches with torch 2. It changes no result.
+    avoids_fast_path = not model.encoder.scheme.normalizes_first
+    cfg["model"] = vars(stock_options(model)) | {"checkpoint_activations": avoids_fast_path}
+    cfg["common"]["user_dir"] = None
+    for name in ("optimizer", "criterion"):
+        cfg[name]["_name"] = _STOCK_NAMES.get(cfg[name]["_name"], cfg[name]["_name"])
+    return {
+        "args": None,
+        "cfg": cfg,
+        "model": stock_weights(model),
+        "optimizer_history": state["optimizer_history"][-1:],
+        "extra_state": {"train_iterator": {"epoch": 1, "iterations_in_epoch": 0}},
+    }
+
+
+def _plain(section: Any) -> Any:
+    if isinstance(section, Namespace):
+        section = OmegaConf.create(vars(section))
+    if isinstance(section, DictConfig):
+        return OmegaConf.to_container(section, resolve=True, enum_to_str=True)
+    return section

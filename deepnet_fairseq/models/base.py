@@ -1,0 +1,67 @@
+"""What the three shapes of model share."""
+
+import logging
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+from fairseq.models import BaseFairseqModel
+from torch import Tensor
+
+from ..errors import ConfigError
+from ..nn.dropout import Dropout
+from .run_options import validate_run
+from .stacks import sides, validate
+from .token_stack import TokenStack
+
+logger = logging.getLogger(__name__)
+
+
+class DeepModel(BaseFairseqModel):
+    cfg: Any
+
+    @classmethod
+    def add_args(cls, parser: Any) -> None:
+        super().add_args(parser)
+        # fairseq would have the flag of an option that a preset turns on turn it off.
+        for action in parser._group_actions:
+            if action.const is False:
+                action.const = True
+
+    @classmethod
+    def build_model(cls, cfg: Any, task: Any) -> "DeepModel":
+        validate(cfg)
+        validate_run(cfg)
+        model = cls(cfg, task)
+        for stack in model.stacks:
+            logger.info(
+                f"{stack.side.value}: {stack.spec.depth} layers, {cfg.residual_scheme}, "
+                f"layer combination {stack.stamp['layer_combination']}, "
+                f"alpha={stack.scheme.alpha:.4f}, beta={stack.scheme.beta:.4f}"
+            )
+        return model
+
+    @property
+    def stacks(self) -> list[TokenStack]:
+        return [getattr(self, side.value) for side in sides(self.cfg)]
+
+    def precision(self, tokens: Tensor) -> AbstractContextManager[Any]:
+        mixed = self.training and self.cfg.bf16_autocast
+        return torch.autocast(tokens.device.type, torch.bfloat16) if mixed else nullcontext()
+
+    def set_num_updates(self, num_updates: int) -> None:
+        """Nothing here counts updates, and fairseq's version asks every module at each one."""
+
+    def make_generation_fast_(self, **options: Any) -> None:
+        retained = options.get("retain_dropout_modules")
+        if options.get("retain_dropout"):
+            dropouts = [module for module in self.modules() if isinstance(module, Dropout)]
+            owners = {dropout.owner for dropout in dropouts}
+            if unknown := set(retained or ()) - owners:
+                raise ConfigError(
+                    f"--retain-dropout-modules has no {', '.join(sorted(unknown))}; "
+                    f"choose from {', '.join(sorted(owners))}"
+                )
+            for dropout in dropouts:
+                dropout.apply_during_inference = retained is None or dropout.owner in retained
+        super().make_generation_fast_(**options)

@@ -1,0 +1,78 @@
+"""The encoder-only model, with RoBERTa's heads."""
+
+import logging
+from typing import Any
+
+import torch
+from fairseq.models import FairseqEncoderModel
+from fairseq.models.roberta.model import RobertaClassificationHead, RobertaLMHead
+from torch import Tensor, nn
+
+from .base import DeepModel
+from .config import MaskedModelConfig
+from .encoder import Encoder
+from .token_stack import token_embedding
+
+logger = logging.getLogger(__name__)
+
+
+class DeepMaskedModel(DeepModel, FairseqEncoderModel):
+    """Behind each `roberta_*` of ours."""
+
+    def __init__(self, cfg: MaskedModelConfig, task: Any) -> None:
+        dictionary, width = task.source_dictionary, cfg.encoder_embed_dim
+        embedding = token_embedding(dictionary, width)
+        positions = cfg.max_positions or task.cfg.tokens_per_sample
+        super().__init__(Encoder(cfg, dictionary, embedding, positions))
+        # The criterion sentence_prediction reads `args`.
+        self.cfg = self.args = cfg
+        self.lm_head = RobertaLMHead(width, len(dictionary), cfg.activation_fn, embedding.weight)
+        self.classification_heads = nn.ModuleDict()
+
+    def forward(
+        self,
+        src_tokens: Tensor,
+        src_lengths: Tensor | None = None,
+        features_only: bool = False,
+        return_all_hiddens: bool = False,
+        masked_tokens: Tensor | None = None,
+        classification_head_name: str | None = None,
+    ) -> tuple[Tensor, dict[str, Any]]:
+        """(batch, length) tokens to logits, (batch, length, vocabulary).
+
+        With the boolean `masked_tokens` they are (masked, vocabulary), and with a head's name
+        (batch, classes). Features are (batch, length, width).
+        """
+        with self.precision(src_tokens):
+            encoded = self.encoder(src_tokens, return_all_hiddens=return_all_hiddens)
+            x = encoded["encoder_out"][0].transpose(0, 1)
+            if classification_head_name is not None:
+                x = self.classification_heads[classification_head_name](x)
+            elif not features_only:
+                x = self.lm_head(x, masked_tokens)
+        return x, {"inner_states": encoded["encoder_states"]}
+
+    def get_normalized_probs(self, net_output: Any, log_probs: bool, sample: Any = None) -> Tensor:
+        normalize = torch.log_softmax if log_probs else torch.softmax
+        return normalize(net_output[0], dim=-1, dtype=torch.float32)
+
+    def register_classification_head(self, name: str, num_classes: int) -> None:
+        width = self.cfg.encoder_embed_dim
+        self.classification_heads[name] = RobertaClassificationHead(
+            width, width, num_classes, "tanh", self.cfg.pooler_dropout
+        )
+
+    def upgrade_state_dict_named(self, state_dict: dict[str, Any], name: str) -> None:
+        """Keeps saved heads that fit this model's, and starts its others afresh."""
+        prefix = f"{name}.classification_heads." if name else "classification_heads."
+        saved = {key: state_dict.pop(key) for key in list(state_dict) if key.startswith(prefix)}
+        for head_name, head in self.classification_heads.items():
+            own = head.state_dict(prefix=f"{prefix}{head_name}.")
+            if all(key in saved and saved[key].shape == own[key].shape for key in own):
+                own = {key: saved.pop(key) for key in own}
+            else:
+                logger.info(f"the classification head {head_name} starts afresh")
+            state_dict.update(own)
+        if saved:
+            logger.warning(f"leaving out a saved head that the model lacks: {', '.join(saved)}")
+        super().upgrade_state_dict_named(state_dict, name)

@@ -1,0 +1,100 @@
+"""Reading the stacks that a model's options describe, and checking those options."""
+
+from typing import Any
+
+from ..errors import ConfigError
+from ..nn.combinations import COMBINATIONS
+from ..nn.layer import ACTIVATIONS
+from ..nn.schemes import SCHEMES
+from ..nn.spec import Side, StackSpec
+from .config import flag
+
+_CHOICES: dict[str, Any] = {
+    "residual_scheme": SCHEMES,
+    "layer_combination": COMBINATIONS,
+    "decoder_layer_combination": COMBINATIONS,
+    "activation_fn": ACTIVATIONS,
+}
+_RATES = ("dropout", "attention_dropout", "activation_dropout", "pooler_dropout")
+_SIZES = ("layers", "embed_dim", "ffn_embed_dim", "attention_heads")
+
+
+def sides(cfg: Any) -> list[Side]:
+    return [side for side in Side if getattr(cfg, f"{side.value}_layers", None) is not None]
+
+
+def side_option(cfg: Any, side: Side, name: str) -> Any:
+    """`--encoder-NAME` or `--decoder-NAME`, where an unset decoder size is the encoder's."""
+    value = getattr(cfg, f"{side.value}_{name}")
+    return getattr(cfg, f"encoder_{name}") if value is None else value
+
+
+def combination_name(cfg: Any, side: Side) -> str:
+    if side is Side.ENCODER:
+        return cfg.layer_combination
+    inherited = not COMBINATIONS[cfg.layer_combination].feeds_decoder_layers
+    own = getattr(cfg, "decoder_layer_combination", None)
+    return own or (cfg.layer_combination if inherited else "none")
+
+
+def stack_spec(cfg: Any, side: Side) -> StackSpec:
+    return StackSpec(
+        side=side,
+        encoder_depth=getattr(cfg, "encoder_layers", None) or 0,
+        decoder_depth=getattr(cfg, "decoder_layers", None) or 0,
+        width=side_option(cfg, side, "embed_dim"),
+        ffn_width=side_option(cfg, side, "ffn_embed_dim"),
+        heads=side_option(cfg, side, "attention_heads"),
+        memory_width=getattr(cfg, "encoder_embed_dim", None) if side is Side.DECODER else None,
+        activation=cfg.activation_fn,
+        dropout=cfg.dropout,
+        attention_dropout=cfg.attention_dropout,
+        activation_dropout=cfg.activation_dropout,
+        checkpoint_activations=cfg.checkpoint_activations,
+        compile_backend=cfg.compile_layers,
+    )
+
+
+def validate(cfg: Any) -> None:
+    def given(*names: str) -> list[tuple[str, Any]]:
+        return [(n, getattr(cfg, n)) for n in names if getattr(cfg, n, None) is not None]
+
+    for name, value in given(*_CHOICES):
+        if value not in _CHOICES[name]:
+            raise ConfigError(
+                f"{flag(name)} {value} is not implemented; choose {', '.join(_CHOICES[name])}"
+            )
+    for name, value in given(*_RATES):
+        if not 0 <= value < 1:
+            raise ConfigError(f"{flag(name)} must be at least 0 and below 1, not {value}")
+    sizes = (f"{side.value}_{size}" for side in Side for size in _SIZES)
+    limits = ("max_source_positions", "max_target_positions", "max_positions")
+    for name, value in given(*sizes, *limits):
+        if value < 1:
+            raise ConfigError(f"{flag(name)} must be at least 1, not {value}")
+    for name, value in given("layer_combination", "decoder_layer_combination"):
+        has_decoder_above = name == "layer_combination" and len(sides(cfg)) == 2
+        if COMBINATIONS[value].feeds_decoder_layers and not has_decoder_above:
+            raise ConfigError(
+                f"{flag(name)} {value} mixes an encoder's layers for a decoder to attend to, "
+                "so it is defined only for the encoder of an encoder-decoder"
+            )
+    for side in sides(cfg):
+        _validate_side(cfg, side)
+
+
+def _validate_side(cfg: Any, side: Side) -> None:
+    prefix = f"--{side.value}"
+    spec = stack_spec(cfg, side)
+    if spec.width % spec.heads:
+        raise ConfigError(
+            f"{prefix}-attention-heads {spec.heads} does not divide {prefix}-embed-dim {spec.width}"
+        )
+    normalizes_first = SCHEMES[cfg.residual_scheme].normalizes_first
+    if side_option(cfg, side, "normalize_before") and not normalizes_first:
+        raise ConfigError(
+            f"{prefix}-normalize-before contradicts {cfg.residual_scheme}, which normalises after "
+            "each sub-layer; drop the flag, or use a pre-norm architecture"
+        )
+    if side_option(cfg, side, "learned_pos") and cfg.no_token_positional_embeddings:
+        raise ConfigError(f"{prefix}-learned-pos contradicts --no-token-positional-embeddings")

@@ -1,0 +1,1 @@
+"""Measuring a model's health, and watching it while it trains."""

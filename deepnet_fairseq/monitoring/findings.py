@@ -1,0 +1,72 @@
+"""From measurements to a verdict. docs/diagnostics.md has the runs behind the thresholds."""
+
+import math
+import statistics
+from dataclasses import dataclass, field
+from typing import Any
+
+from .measures import ByStack
+
+# Bits a token below the unigram level that count as having learned something.
+LEARNED = 0.75
+# A decoder this far below the unigram level has had time to begin reading its source.
+FLUENT = 2.0
+# Bits a token of source gain.
+READS_SOURCE = 0.1
+ALIKE = 0.99
+# A stack's lowest quarter of layers, against the largest gradient norm of any layer.
+VANISHED = 1e-3
+_LEAST_UPDATES = 500
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`state` is healthy, young or failed. `faults` has a sentence for each kind of failure."""
+
+    state: str
+    faults: dict[str, str] = field(default_factory=dict)
+
+
+def mature_age(cfg: Any) -> int:
+    """The update by which a run should have left the unigram level and be reading its source."""
+    return max(_LEAST_UPDATES, (getattr(cfg.lr_scheduler, "warmup_updates", None) or 0) // 2)
+
+
+def bottom_gradient(norms: list[float]) -> float:
+    return statistics.median(norms[: math.ceil(len(norms) / 4)])
+
+
+def gradient_faults(gradients: ByStack) -> dict[str, str]:
+    largest = max((norm for norms in gradients.values() for norm in norms), default=0)
+    shares = {s: bottom_gradient(n) / largest for s, n in gradients.items() if largest > 0}
+    weak = [f"{share:.0e} in the {side}" for side, share in shares.items() if share < VANISHED]
+    if not weak:
+        return {}
+    return {
+        "vanishing gradients": "as a share of the largest layer's gradient, the lowest layers get "
+        + " and ".join(weak)
+    }
+
+
+def judge(vitals: dict[str, float], is_mature: bool) -> Verdict:
+    if not all(map(math.isfinite, vitals.values())):
+        return Verdict("failed", {"non-finite output": "the model's loss is not a finite number"})
+    if "nll" not in vitals:
+        return Verdict("healthy")
+    faults = {}
+    learned = vitals["unigram_nll"] - vitals["nll"]
+    if learned < LEARNED and is_mature:
+        faults["stalled at the unigram level"] = (
+            f"the loss is {vitals['nll']:.2f} bits a token, and token frequencies alone give "
+            f"{vitals['unigram_nll']:.2f}"
+        )
+    is_deaf = vitals.get("source_gain", math.inf) < READS_SOURCE
+    if is_deaf and (is_mature or learned > FLUENT):
+        likeness = vitals["encoder_likeness"]
+        faults["collapsed encoder" if likeness > ALIKE else "source ignored"] = (
+            f"the wrong sources cost only {vitals['source_gain']:.3f} bits a token, and the "
+            f"encoder's outputs for different sentences have a cosine of {likeness:.3f}"
+        )
+    if faults:
+        return Verdict("failed", faults)
+    return Verdict("young" if is_deaf or learned < LEARNED else "healthy")

@@ -1,0 +1,42 @@
+"""The monitor's record of a run: one JSON object on each line, beside the checkpoints."""
+
+import json
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+JOURNAL = "monitor.jsonl"
+# Holds the reasons when the monitor has stopped a run, which fairseq reports as a normal finish.
+STOPPED = "monitor.stopped"
+
+Entry = dict[str, Any]
+
+
+def compact(value: Any) -> Any:
+    """Four digits of each number, and None for those that JSON lacks."""
+    if isinstance(value, dict):
+        return {key: compact(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [compact(item) for item in value]
+    if isinstance(value, float):
+        return float(f"{value:.4g}") if math.isfinite(value) else None
+    return value
+
+
+def append(path: Path, event: str, update: int, values: Entry) -> None:
+    line = json.dumps({"event": event, "update": update} | compact(values), separators=(",", ":"))
+    # A start begins on a line of its own, even if a kill cut the last one short.
+    opening = "\n" if event == "start" and path.exists() else ""
+    with path.open("a", encoding="utf-8") as file:
+        file.write(f"{opening}{line}\n")
+
+
+def entries(lines: Iterator[str]) -> Iterator[Entry]:
+    for line in lines:
+        try:
+            entry = json.loads(line)
+        except ValueError:
+            continue
+        if isinstance(entry, dict) and "event" in entry and isinstance(entry.get("update"), int):
+            yield entry

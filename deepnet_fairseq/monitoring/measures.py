@@ -1,0 +1,144 @@
+"""The measurements. None changes a weight or a gradient, or draws a random number."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from fairseq.distributed import utils as distributed_utils
+from torch import Tensor, nn
+
+from ..nn.spec import Side
+from .sample import Batch, Sample
+
+# One list for each stack, from the bottom up.
+ByStack = dict[str, list[Any]]
+
+
+@contextmanager
+def _evaluating(model: nn.Module) -> Iterator[ExitStack]:
+    """Yields a stack that removes hooks. Without gradients, layers run plainly, and only once."""
+    was_training = model.training
+    model.eval()
+    try:
+        with torch.no_grad(), ExitStack() as hooks:
+            yield hooks
+    finally:
+        model.train(was_training)
+
+
+def _bits(model: Any, inputs: dict[str, Tensor], target: Tensor, pad: int) -> Tensor:
+    logits = model(**inputs)[0].flatten(0, 1).float()
+    nats = nn.functional.cross_entropy(logits, target.flatten(), ignore_index=pad, reduction="sum")
+    return nats / math.log(2)
+
+
+def _directions(states: Tensor, is_real: Tensor) -> Tensor:
+    """Each sentence's mean unit vector, (batch, width), from (batch, length, width) states."""
+    units = nn.functional.normalize(states.float(), dim=2) * is_real.unsqueeze(2)
+    return units.sum(1) / is_real.sum(1, keepdim=True)
+
+
+def vitals(model: Any, sample: Sample) -> dict[str, float]:
+    """Those of these that the model's shape has, in bits a token but for the last.
+
+    "nll" and "unigram_nll" are the model's loss and that of token frequencies. "source_gain" is
+    how much the loss rises with the wrong sources. "encoder_likeness" is the mean cosine between
+    the encoder's outputs for tokens of different sentences.
+    """
+    found: dict[str, float] = {}
+    directions: list[Tensor] = []
+    targets = [batch.target for batch in sample.batches if batch.target is not None]
+    tokens = sum(target.ne(sample.pad).sum().item() for target in targets)
+
+    def note_encoded(_: Any, __: Any, out: dict[str, list[Tensor]]) -> None:
+        states, is_padding = out["encoder_out"][-1].transpose(0, 1), out["encoder_padding_mask"][0]
+        directions.append(_directions(states, ~is_padding))
+
+    def nll(inputs_of: Callable[[Batch], Any]) -> float:
+        pairs = zip(sample.batches, targets, strict=True)
+        return float(sum(_bits(model, inputs_of(b), t, sample.pad) for b, t in pairs)) / tokens
+
+    if not tokens:
+        return found
+    with _evaluating(model) as hooks:
+        if hasattr(model, "encoder"):
+            hooks.enter_context(model.encoder.register_forward_hook(note_encoded))
+        assert sample.unigram_nll is not None
+        found.update(nll=nll(lambda batch: batch.inputs), unigram_nll=sample.unigram_nll)
+        hooks.close()
+        if sample.batches[0].mismatched is not None:
+            found["source_gain"] = nll(lambda batch: batch.mismatched) - found["nll"]
+    if directions and (count := len(means := torch.cat(directions))) > 1:
+        between = means.sum(0).square().sum() - means.square().sum()
+        found["encoder_likeness"] = between.item() / (count * (count - 1))
+    return found
+
+
+def trace(model: Any, sample: Sample) -> tuple[Tensor, ByStack]:
+    """The last stack's output on one batch, (tokens, width), and each layer's LN input norms.
+
+    A norm is the mean over tokens, divided by the square root of the width.
+    """
+    inputs = sample.batches[len(sample.batches) // 2].inputs
+    last_tokens = inputs.get("prev_output_tokens", inputs["src_tokens"])
+    norms: dict[str, list[Tensor]] = {}
+
+    def note(found: list[Tensor], is_real: Tensor, _: Any, args: tuple[Tensor]) -> None:
+        sizes = args[0].float().square().mean(2).sqrt()
+        found.append((sizes * is_real).sum() / is_real.sum())
+
+    with _evaluating(model) as hooks:
+        for stack in model.stacks:
+            is_real = inputs["src_tokens"].ne(sample.pad)
+            if stack.side is Side.DECODER:
+                # Inside the decoder, all padding is on the right.
+                is_real = last_tokens.ne(sample.pad).byte().sort(descending=True).values
+            hook = partial(note, norms.setdefault(stack.side.value, []), is_real)
+            for layer in stack.layers:
+                for _, norm, _ in layer.sublayers():
+                    hooks.enter_context(norm.register_forward_pre_hook(hook))
+        features = model(**inputs, features_only=True)[0]
+    by_layer = {
+        side: torch.stack(found).view(stack.spec.depth, -1).tolist()
+        for stack, (side, found) in zip(model.stacks, norms.items(), strict=True)
+    }
+    return features[last_tokens.ne(sample.pad)].float(), by_layer
+
+
+def _squared_gradient(parameters: Iterable[Tensor], device: torch.device) -> Tensor:
+    grads = [parameter.grad for parameter in parameters if parameter.grad is not None]
+    if not grads:
+        return torch.zeros((), device=device)
+    return torch.stack(torch._foreach_norm(grads, 2, dtype=torch.float32)).square().sum()
+
+
+def record_gradients(trainer: Any, is_due: Callable[[], bool], into: ByStack) -> None:
+    """Have `trainer` put each layer's gradient norm, before clipping, `into` the dictionary.
+
+    Under fp16 the model's gradients are still scaled. So each layer's share of them is measured,
+    and multiplied by the trainer's own total.
+    """
+    model, clip = trainer.get_model(), trainer.clip_grad_norm
+    layers = [layer for stack in model.stacks for layer in stack.layers]
+    if not all(list(layer.parameters()) for layer in layers):
+        return  # FSDP has merged the layers into the model's one outer unit.
+
+    def measure_and_clip(limit: float) -> Tensor:
+        if not is_due():
+            return clip(limit)
+        parts = (_squared_gradient(m.parameters(), trainer.device) for m in [model, *layers])
+        squares = torch.stack(list(parts))
+        if trainer.is_fsdp:
+            distributed_utils.all_reduce(squares, trainer.data_parallel_process_group)
+        total = clip(limit)
+        norms = (squares[1:] / squares[0].clamp(min=1e-37)).sqrt() * total
+        for stack, part in zip(
+            model.stacks, norms.split([s.spec.depth for s in model.stacks]), strict=True
+        ):
+            into[stack.side.value] = part.tolist()
+        return total
+
+    trainer.clip_grad_norm = measure_and_clip

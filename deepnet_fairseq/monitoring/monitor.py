@@ -1,0 +1,118 @@
+"""`--monitor-health`: measures a model while it trains, and says when it is failing."""
+
+import logging
+import statistics
+from pathlib import Path
+from typing import Any
+
+from fairseq.distributed import utils as distributed_utils
+from fairseq.logging import metrics
+
+from . import findings, journal, measures
+from .sample import Sample
+
+logger = logging.getLogger(__name__)
+
+_INTERVAL = 100
+
+
+class Monitor:
+    """Every rank measures the same sentences, as FSDP needs. The first one keeps the journal."""
+
+    def __init__(self, trainer: Any) -> None:
+        self._trainer, self._model = trainer, trainer.get_model()
+        self._interval = self._model.cfg.monitor_every or _INTERVAL
+        self._folder = Path(trainer.cfg.checkpoint.save_dir)
+        self._sample: Sample | None = None
+        self._gradients: measures.ByStack = {}
+        self._summary: dict[str, float] = {}
+        self._losses: list[float] = []
+        self._validated_at: int | None = None
+
+    def attach(self) -> None:
+        trainer, task = self._trainer, self._trainer.task
+        train_step, post_validate = trainer.train_step, getattr(task, "post_validate", None)
+
+        def monitored_step(*args: Any, **kwargs: Any) -> Any:
+            if self._sample is None:
+                self._start()
+            is_due = self._is_due()
+            output = train_step(*args, **kwargs)
+            if output is not None:
+                self._after_update(output, is_due)
+            return output
+
+        def monitored_validation(model: Any, stats: dict[str, Any], meters: Any) -> None:
+            if post_validate is not None:
+                post_validate(model, stats, meters)
+            self._after_validation(stats)
+
+        trainer.train_step, task.post_validate = monitored_step, monitored_validation
+        measures.record_gradients(trainer, self._is_due, self._gradients)
+
+    def _is_due(self) -> bool:
+        """Whether the coming update is measured. A run's first one always is."""
+        return not self._summary or (self._trainer.get_num_updates() + 1) % self._interval == 0
+
+    def _start(self) -> None:
+        trainer, dataset = self._trainer, self._trainer.cfg.dataset
+        split = "valid" if dataset.combine_valid_subsets else dataset.valid_subset.split(",")[0]
+        self._sample = Sample(trainer.task, split, self._model, trainer.device)
+        if trainer.is_data_parallel_master:
+            (self._folder / journal.STOPPED).unlink(missing_ok=True)
+        self._record("start", {"stacks": {s.side.value: s.stamp for s in self._model.stacks}})
+
+    def _after_update(self, output: dict[str, Any], is_due: bool) -> None:
+        self._losses.append(float(output["loss"]))
+        if is_due:
+            assert self._sample is not None
+            ln_inputs = measures.trace(self._model, self._sample)[1]
+            for side, layers in ln_inputs.items():
+                self._summary[f"{side}_ln_input"] = max(map(max, layers))
+            for side, norms in self._gradients.items():
+                self._summary[f"{side}_grad_bottom"] = findings.bottom_gradient(norms)
+                self._summary[f"{side}_grad_top"] = findings.bottom_gradient(norms[::-1])
+            faults = findings.gradient_faults(self._gradients)
+            loss, self._losses = statistics.fmean(self._losses), []
+            values = {"loss": loss, "gradients": self._gradients, "ln_inputs": ln_inputs}
+            self._record("layers", values | {"faults": faults})
+            self._warn(faults)
+        for name, value in self._summary.items():
+            metrics.log_scalar(name, journal.compact(value), weight=0, priority=2000)
+
+    def _after_validation(self, stats: dict[str, Any]) -> None:
+        trainer, update = self._trainer, self._trainer.get_num_updates()
+        # Only the first of several validation sets is measured.
+        if self._sample is None or self._validated_at == update:
+            return
+        self._validated_at = update
+        vitals = measures.vitals(self._model, self._sample)
+        if trainer.data_parallel_world_size > 1:
+            # Ranks can differ in the last digit, and must stop together.
+            group = trainer.data_parallel_process_group
+            vitals = distributed_utils.broadcast_object(vitals, 0, group, trainer.device)
+        for name in vitals.keys() & {"source_gain", "encoder_likeness"}:
+            stats[name] = round(vitals[name], 4)
+        verdict = findings.judge(vitals, update >= findings.mature_age(trainer.cfg))
+        own = {name: float(stats[name]) for name in ("loss", "nll_loss", "bleu") if name in stats}
+        self._record("validation", own | vitals | vars(verdict))
+        self._warn(verdict.faults)
+        if verdict.faults and self._model.cfg.monitor_health == "stop":
+            self._stop(update, verdict.faults)
+
+    def _stop(self, update: int, faults: dict[str, str]) -> None:
+        """fairseq reads the limit after the next update, and then saves as at any finish."""
+        self._trainer.cfg.optimization.max_update = update
+        if self._trainer.is_data_parallel_master:
+            logger.warning("stopping, as --monitor-health stop asks")
+            reasons = "".join(f"update {update}: {kind}: {why}\n" for kind, why in faults.items())
+            (self._folder / journal.STOPPED).write_text(reasons, encoding="utf-8")
+
+    def _warn(self, faults: dict[str, str]) -> None:
+        for kind, why in faults.items() if self._trainer.is_data_parallel_master else ():
+            logger.warning(f"update {self._trainer.get_num_updates()}: {kind}: {why}")
+
+    def _record(self, event: str, values: journal.Entry) -> None:
+        if self._trainer.is_data_parallel_master:
+            update = self._trainer.get_num_updates()
+            journal.append(self._folder / journal.JOURNAL, event, update, values)

@@ -1,0 +1,62 @@
+import pytest
+import torch
+from support.commands import load, refusal, run, train
+from support.models import VARIANTS, batch, build, perturbed
+
+from deepnet_fairseq.checkpoints.grow import grow, sources
+from deepnet_fairseq.nn.attention import Context
+from deepnet_fairseq.nn.spec import Side
+
+DEEPER = "--encoder-layers 5 --decoder-layers 5"
+
+
+def grown(variant, tmp_path):
+    """A 3-2 model, and the 5-5 one made from it."""
+    shallow, deep = perturbed(build(variant)), build(variant, DEEPER)
+    state = {"model": shallow.state_dict(), "cfg": {"model": vars(shallow.cfg)}, "extra_state": {}}
+    torch.save(state, tmp_path / "shallow.pt")
+    grow(tmp_path / "shallow.pt", dict.fromkeys(Side, 5), tmp_path / "deep.pt")
+    deep.load_state_dict(load(tmp_path / "deep.pt")["model"])
+    return shallow, deep
+
+
+def test_the_top_layers_are_copied():
+    assert sources(4, 6) == [0, 1, 2, 3, 2, 3]
+    assert sources(2, 5) == [0, 1, 0, 1, 1]
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_each_layer_computes_what_its_original_did_whatever_alpha_has_become(variant, tmp_path):
+    shallow, deep = grown(variant, tmp_path)
+    x = torch.randn(2, 4, 16)
+    context = Context(memory=torch.randn(2, 3, 16))
+    for side, origins in (("encoder", [0, 1, 2, 1, 2]), ("decoder", [0, 1, 0, 1, 1])):
+        for layer, origin in zip(getattr(deep, side).layers, origins, strict=True):
+            expected = getattr(shallow, side).layers[origin].compute(x, context)
+            torch.testing.assert_close(layer.compute(x, context), expected, rtol=0, atol=1e-4)
+    assert deep(*batch())[0].isfinite().all()
+
+
+def test_dlcl_keeps_its_rows_and_norms_and_averages_new_layers_in(tmp_path):
+    shallow, deep = (model.encoder.history for model in grown("dlcl", tmp_path))
+    assert torch.equal(deep.weight[:4, :4], shallow.weight)
+    torch.testing.assert_close(deep.weight[5, :4], shallow.weight[3] * 4 / 6)
+    assert deep.weight[5, 4:].tolist() == pytest.approx([1 / 6, 1 / 6])
+    assert torch.equal(deep.layer_norms[3].bias, shallow.layer_norms[1].bias)
+
+
+def test_a_grown_checkpoint_is_ready_for_fine_tuning(data, trained, tmp_path):
+    command = ("deepnet grow", trained / "checkpoint_last.pt", "--output")
+    deep = tmp_path / "deep.pt"
+    assert "below the model's 2" in refusal(*command, deep, "--encoder-layers 1")
+    assert "above the model's" in refusal(*command, deep)
+    assert "would replace" in refusal(*command, command[1], "--encoder-layers 3")
+    run(*command, deep, "--encoder-layers 4")
+    size = "--encoder-embed-dim 32 --encoder-ffn-embed-dim 64 --encoder-layers 4 --max-update 1"
+    train(data, tmp_path / "grown", size, "--finetune-from-model", deep)
+    train(data, tmp_path / "new", size)
+    losses = [
+        load(tmp_path / f"{n}/checkpoint_last.pt")["extra_state"]["val_loss"]
+        for n in ("grown", "new")
+    ]
+    assert losses[0] < losses[1] - 2

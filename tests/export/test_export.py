@@ -1,0 +1,77 @@
+import json
+
+import pytest
+from support.commands import generate, load, refusal, run, run_fresh, tagged, train
+
+from deepnet_fairseq.errors import CheckpointError
+from deepnet_fairseq.export import exporting, folding
+
+LAST = "checkpoint_last.pt"
+
+
+def export(checkpoint, data, kind, out):
+    return "deepnet export", checkpoint, "--data", data, f"--format {kind} --out", out
+
+
+def test_stock_fairseq_translates_with_the_export_and_no_plugin(data, trained, tmp_path):
+    result = run(*export(trained / LAST, data, "fairseq", tmp_path / "stock.pt"))
+    assert "checked on 20 sentences" in result.stderr
+    flags = "--path stock.pt --remove-bpe sentencepiece --max-len-b 12 --num-workers 0"
+    stock = run_fresh("fairseq-generate", data, flags, "--batch-size 8", cwd=tmp_path)
+    assert "deepnet_fairseq" not in stock.stdout
+    assert tagged(stock, "D") == tagged(generate(data, trained / LAST), "D")
+
+
+@pytest.mark.parametrize("quantization", ["", "--quantization int8"])
+def test_a_served_folder_translates_on_its_own(quantization, data, text, trained, tmp_path):
+    run(*export(trained / LAST, data, "ctranslate2", tmp_path / "made"), quantization)
+    served = (tmp_path / "made").rename(tmp_path / "moved")
+    lines = "\n" + (text / "test.en").read_text()
+    expected = run("deepnet translate", trained / LAST, "--data", data, stdin=lines).stdout
+    assert run("deepnet translate", served, stdin=lines).stdout == expected
+    assert "goes alone" in refusal("deepnet translate", served, "--data", data)
+    assert "exists already" in refusal(*export(trained / LAST, data, "ctranslate2", served))
+    (served / "model.bin").write_bytes(b"")
+    assert "cannot use" in refusal("deepnet translate", served)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--arch transformer_prenorm --activation-fn gelu --share-all-embeddings",
+        "--encoder-learned-pos --decoder-learned-pos --layernorm-embedding --no-scale-embedding",
+    ],
+)
+def test_other_options_survive_both_formats(flags, data, tmp_path):
+    train(
+        data, tmp_path, flags, "--lr 1 --optimizer deepnet_adam --criterion deepnet_cross_entropy"
+    )
+    for kind in ("fairseq", "ctranslate2"):
+        assert "checked on 20" in run(*export(tmp_path / LAST, data, kind, tmp_path / kind)).stderr
+    assert "deepnet_" not in json.dumps(load(tmp_path / "fairseq")["cfg"])
+
+
+@pytest.mark.parametrize(
+    ("flags", "reason"),
+    [
+        ("--arch transformer_dlcl", "mixes the outputs of several layers (dlcl)"),
+        ("--arch transformer_b2t", "lacks B2T's second skip path"),
+        ("--decoder-attention-heads 4", "--decoder-attention-heads must have the same value"),
+    ],
+)
+def test_a_model_that_cannot_be_folded_is_refused_with_the_reason(flags, reason, data, tmp_path):
+    train(data, tmp_path / "run", flags)
+    assert reason in refusal(
+        *export(tmp_path / "run" / LAST, data, "ctranslate2", tmp_path / "out")
+    )
+    assert [path.name for path in tmp_path.iterdir()] == ["run"]
+
+
+def test_an_export_that_lost_alpha_is_caught_and_not_written(data, trained, tmp_path, monkeypatch):
+    monkeypatch.setattr(folding, "scale_branches", lambda *_: None)
+    exporter = exporting.Exporter(trained / LAST, data, "valid")
+    with pytest.raises(CheckpointError, match="nothing was written"):
+        exporter.to_fairseq(tmp_path / "stock.pt")
+    with pytest.raises(CheckpointError, match="nothing was written"):
+        exporter.to_ctranslate2(tmp_path / "served", "int8")
+    assert not list(tmp_path.iterdir())
