@@ -1,7 +1,8 @@
-"""Every change that the plugin makes to fairseq and torch, each for lack of an extension point."""
+"""Every change that the plugin makes to fairseq and its libraries, each for lack of an extension point."""
 
 import argparse
 import functools
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ from .monitoring.monitor import Monitor
 
 def apply() -> None:
     _allow_checkpoint_types()
+    # NumPy 2 dropped this. fairseq needs it for --sample-break-mode eos and --num-batch-buckets.
+    vars(np).setdefault("compat", SimpleNamespace(long=int))
     distributed_utils._broadcast_object_slow = _broadcast_object
     Trainer.load_checkpoint = _vetting(Trainer.load_checkpoint)
     Trainer.__init__ = _monitoring(Trainer.__init__)

@@ -60,14 +60,17 @@ class Exporter:
         cfg = self._model.cfg
         served = Served(self._directions(), cfg.max_source_positions, cfg.max_target_positions)
         with staged(out) as partial:
-            self._convert(partial, quantization)
+            # Quantisation's own error could hide a wrong conversion, so float32 is checked first.
+            for kind in dict.fromkeys([None, quantization]):
+                self._convert(partial, kind)
+                scorer = self._served_scorer(ctranslate2.Translator(str(partial)))
+                agreement = self._verified(scorer, _QUANTIZED if kind else _EXACT)
             served.save(partial)
             DataFolder(partial, data.manifest).save_manifest()
             for language in data.manifest.languages:
                 for file in (data.model_path(language), data.dictionary_path(language)):
                     shutil.copyfile(file, partial / file.name)
-            scorer = self._served_scorer(ctranslate2.Translator(str(partial)))
-            return self._verified(scorer, _QUANTIZED if quantization else _EXACT)
+        return agreement
 
     def _directions(self) -> dict[str, tuple[list[str], list[str]]]:
         task = self._task
@@ -99,7 +102,8 @@ class Exporter:
             stock = Path(scratch, "stock.pt")
             write_checkpoint({"args": args, "model": folding.stock_weights(self._model)}, stock)
             try:
-                FairseqConverter(str(stock), scratch).convert(str(folder), None, quantization)
+                converter = FairseqConverter(str(stock), scratch)
+                converter.convert(str(folder), quantization=quantization, force=True)
             except ValueError as error:
                 reason = " ".join(str(error).split())
                 raise ConfigError(f"CTranslate2 cannot take this model: {reason}") from None

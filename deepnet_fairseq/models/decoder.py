@@ -109,7 +109,7 @@ class Decoder(TokenStack, FairseqIncrementalDecoder):
         cache = incremental_state.get(self._cache_key)
         if cache is None:
             rows = torch.arange(len(tokens), device=tokens.device)
-            sentences = rows if encoder_out is None else encoder_out["sentences"][0]
+            sentences = rows if encoder_out is None else encoder_out["sentences"]
             cache = DecodingCache(self.spec.depth, sentences, _memory_mask(encoder_out), x.dtype)
             incremental_state[self._cache_key] = cache
         self_mask = cache.advance()

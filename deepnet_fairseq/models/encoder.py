@@ -1,5 +1,7 @@
 """The encoder, behind fairseq's interface."""
 
+from typing import Any
+
 import torch
 from fairseq.models import FairseqEncoder
 from torch import Tensor
@@ -8,9 +10,9 @@ from ..nn.attention import Context, padding_mask
 from ..nn.spec import Side
 from .token_stack import TokenStack
 
-EncoderOut = dict[str, list[Tensor]]
+EncoderOut = dict[str, Any]
 
-_BATCH_AXIS = {"encoder_out": 1, "encoder_states": 1, "encoder_padding_mask": 0, "sentences": 0}
+_BATCH_AXIS = {"encoder_out": 1, "encoder_states": 1, "encoder_padding_mask": 0}
 
 
 class Encoder(TokenStack, FairseqEncoder):
@@ -38,11 +40,12 @@ class Encoder(TokenStack, FairseqEncoder):
             "encoder_out": [memory.transpose(0, 1) for memory in output.view(-1, *x.shape)],
             "encoder_states": [state.transpose(0, 1) for state in states or []],
             "encoder_padding_mask": [is_padding],
-            "sentences": [torch.arange(len(x), device=x.device)],
+            # Not in a list: the hooks with which fairseq looks for a NaN need one bare tensor.
+            "sentences": torch.arange(len(x), device=x.device),
         }
 
     def reorder_encoder_out(self, encoder_out: EncoderOut, new_order: Tensor) -> EncoderOut:
-        return {
+        return {"sentences": encoder_out["sentences"].index_select(0, new_order)} | {
             name: [
                 tensor.transpose(0, axis).index_select(0, new_order).transpose(0, axis)
                 for tensor in encoder_out[name]

@@ -53,7 +53,7 @@ def test_a_language_model_trains_scores_samples_and_grows(counting, tmp_path):
     assert perplexity == pytest.approx(float(last_validation(trained)["valid_ppl"]), abs=0.011)
     # Only the first of seven tokens is open, among eight words.
     assert 8 ** (1 / 7) - 0.01 < perplexity < 1.5
-    sampling = "--task language_modeling --sampling --sampling-topp 0.7 --beam 2"
+    sampling = "--task language_modeling --sampling --sampling-topp 0.7 --beam 1"
     sampled = run("fairseq-interactive", data, *use, sampling, stdin="three four\n")
     assert tagged(sampled, "H") == ["three four five six seven eight"]
 

@@ -1,0 +1,24 @@
+#!/usr/bin/env bash
+# The runs and probes behind the thresholds in docs/diagnostics.md, beyond those of comparison.sh.
+# shellcheck source=experiments/common.sh
+source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
+
+"$ROOT/scripts/recipe.sh" tatoeba_zh_en download prepare --dir "$OUT/tatoeba" >&2
+TATOEBA=("$OUT/tatoeba/data" "${TRANSLATION[@]}" --share-decoder-input-output-embed)
+MULTI30K=("$DATA" "${TRANSLATION[@]}" --share-all-embeddings)
+
+compare() {
+  deepnet compare "${TATOEBA[@]}" "${LENGTH[@]}" --out "$OUT/calibration" --jobs "$JOBS" "$@"
+}
+compare --methods postnorm deepnorm --depths 6 18 >/dev/null
+compare --methods prenorm deepnorm --depths 18 --recipes "$HARSH"
+
+probe() {
+  local out=$OUT/probes/$1
+  [[ -f $out/updates.png ]] || deepnet probe "${@:2}" --out "$out"
+}
+MAIN=(transformer_{postnorm,prenorm,dlcl_prenorm,deepnorm})
+probe tatoeba "${TATOEBA[@]}" --archs transformer_{postnorm,deepnorm} --depths 6 18
+probe tatoeba_harsh "${TATOEBA[@]}" --archs transformer_{prenorm,deepnorm} --depths 18 --recipes "$HARSH"
+probe recipes "${MULTI30K[@]}" --archs "${MAIN[@]}" --depths 18 --recipes default= "$HARSH" "$GENTLE"
+probe depths "${MULTI30K[@]}" --archs "${MAIN[@]}" --depths 6 30-6 50
