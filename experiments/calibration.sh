@@ -11,7 +11,7 @@ compare() {
   deepnet compare "${TATOEBA[@]}" "${LENGTH[@]}" --out "$OUT/calibration" --jobs "$JOBS" "$@"
 }
 compare --methods postnorm deepnorm --depths 6 18 >/dev/null
-compare --methods prenorm deepnorm --depths 18 --recipes "$HARSH"
+compare --methods deepnorm --depths 18 --recipes "$HARSH"
 
 probe() {
   local out=$OUT/probes/$1
@@ -19,6 +19,6 @@ probe() {
 }
 MAIN=(transformer_{postnorm,prenorm,dlcl_prenorm,deepnorm})
 probe tatoeba "${TATOEBA[@]}" --archs transformer_{postnorm,deepnorm} --depths 6 18
-probe tatoeba_harsh "${TATOEBA[@]}" --archs transformer_{prenorm,deepnorm} --depths 18 --recipes "$HARSH"
+probe tatoeba_harsh "${TATOEBA[@]}" --archs transformer_deepnorm --depths 18 --recipes "$HARSH"
 probe recipes "${MULTI30K[@]}" --archs "${MAIN[@]}" --depths 18 --recipes default= "$HARSH" "$GENTLE"
 probe depths "${MULTI30K[@]}" --archs "${MAIN[@]}" --depths 6 30-6 50

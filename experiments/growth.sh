@@ -4,6 +4,11 @@
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 
 METHOD=${METHOD:-deepnorm}
+show() {
+  echo "$1"
+  sed -nE 's/.*\| valid \|.* nll_loss ([0-9.]+) .* num_updates ([0-9]+).*/  update \2: NLL \1/p' "$2"
+}
+
 train() {
   local run=$OUT/growth/$METHOD.$1
   if [[ ! -f $run.log ]]; then
@@ -14,9 +19,7 @@ train() {
       tee "$run.partial" | grep --line-buffered '| valid |' >&2
     mv "$run.partial" "$run.log"
   fi
-  echo "$1:"
-  grep -E '\| (train_inner|valid) \|' "$run.log" |
-    grep -oE '\| nll_loss [0-9.]+|num_updates=[0-9]+|train_wall=[0-9]+' | paste -sd ' '
+  show "$1" "$run.log"
 }
 
 train shallow 9 --max-update 600
@@ -24,4 +27,6 @@ deepnet grow "$OUT/growth/$METHOD.shallow/checkpoint_last.pt" --encoder-layers 1
   --decoder-layers 18 --output "$OUT/growth/$METHOD.grown.pt" >&2
 train grown 18 --finetune-from-model "$OUT/growth/$METHOD.grown.pt" --warmup-updates 100 \
   --lr 1.5e-3 --max-update 600
-train scratch 18
+deepnet compare "$DATA" --out "$OUT/comparison" --methods "$METHOD" --depths 18 \
+  "${TRANSLATION[@]}" "${LENGTH[@]}" --share-all-embeddings >/dev/null
+show scratch "$OUT/comparison/$METHOD.18-18.default.1/train.log"
