@@ -135,7 +135,7 @@ def monitoring(run: Run) -> Rows:
 
         # The monitor measures one validation after each update, so this order must not rotate.
         names = "an update", "an update with a summary of the layers", "what a validation gains"
-        works = dict(zip(names, (plain, watched, validation), strict=True))
+        works: dict[str, Any] = dict(zip(names, (plain, watched, validation), strict=True))
         race = Race(works, run.rounds, rotate=False)
     yield ["", "Updates"]
     for name in names[1:]:

@@ -164,7 +164,7 @@ class Grid:
             raise DeepnetError("stopped")
         with log.open("ab") as file:
             start = file.tell()
-            streams = {"stdin": subprocess.DEVNULL, "stdout": file, "stderr": file} | streams
+            streams = {"stdin": subprocess.DEVNULL, "stdout": file, "stderr": file, **streams}
             child = subprocess.Popen([sys.executable, "-m", *command], env=environment, **streams)
             self._children.add(child)
             status = child.wait()

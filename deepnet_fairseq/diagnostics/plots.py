@@ -49,17 +49,18 @@ def heat_maps(axes: Sequence[Any], grids: Sequence[tuple[Any, Any]], label: str)
     arrays = [np.ma.masked_invalid(np.array(values, dtype=float)) for _, values in grids]
     positive = np.concatenate([array[array > 0].compressed() for array in arrays])
     low, high = (positive.min(), positive.max()) if positive.size else (1, 1)
-    scale = LogNorm(max(low, high * 1e-12), max(high, low * 1.01))
+    low, high = max(low, high * 1e-12), max(high, low * 1.01)
+    scale = LogNorm(low, high)
     for axis, (updates, _), array in zip(axes, grids, arrays, strict=True):
         edges = [max(0, 2 * updates[0] - updates[1]) if len(updates) > 1 else 0, *updates]
         layers = np.arange(array.shape[1] + 1) + 0.5
         # As an image, 1,000 layers neither bloat a vector file nor show seams.
-        mesh = axis.pcolormesh(edges, layers, array.T.clip(scale.vmin), norm=scale, rasterized=True)
+        mesh = axis.pcolormesh(edges, layers, array.T.clip(low), norm=scale, rasterized=True)
         axis.set(xlabel="update", ylabel="layer")
         for scale_axis in (axis.xaxis, axis.yaxis):
             scale_axis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
     bar = axes[0].figure.colorbar(mesh, ax=list(axes), label=label)
-    if scale.vmax < 100 * scale.vmin:
+    if high < 100 * low:
         for set_formatter in (bar.ax.yaxis.set_major_formatter, bar.ax.yaxis.set_minor_formatter):
             set_formatter(LogFormatter(minor_thresholds=(2, 1)))
 

@@ -64,7 +64,7 @@ def judge(vitals: dict[str, float], is_mature: bool) -> Verdict:
     if is_deaf and (is_mature or learned > FLUENT):
         likeness = vitals["encoder_likeness"]
         faults["collapsed encoder" if likeness > ALIKE else "source ignored"] = (
-            f"the wrong sources cost only {vitals['source_gain']:.3f} bits a token, and the "
+            f"the wrong sources cost only {max(0, vitals['source_gain']):.3f} bits a token, and the "
             f"encoder's outputs for different sentences have a cosine of {likeness:.3f}"
         )
     if faults:

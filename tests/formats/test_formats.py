@@ -11,10 +11,13 @@ import pytest
 from support.commands import generate, load, refusal, run, tagged, train
 
 from deepnet_fairseq.corpus import folder
+from deepnet_fairseq.export import served
 from deepnet_fairseq.models import stamp
 
 HERE = Path(__file__).parent
 SAMPLES = sorted(HERE.glob("*/*.pt"))
+SINGLE_STACKS = sorted(HERE.glob("*/single_stacks/*.pt"))
+EXPORTS = sorted(HERE.glob(f"*/*/{served.DESCRIPTION}"))
 
 
 def test_the_current_formats_have_samples():
@@ -24,6 +27,7 @@ def test_the_current_formats_have_samples():
     assert stamp.FORMAT_VERSION in found
     found = {json.loads(path.read_text())["format"] for path in HERE.glob("*/*/deepnet.json")}
     assert folder.FORMAT_VERSION in found
+    assert served.FORMAT_VERSION in {json.loads(path.read_text())["format"] for path in EXPORTS}
 
 
 @pytest.mark.parametrize("path", SAMPLES, ids=lambda path: f"{path.parent.name}-{path.stem}")
@@ -44,3 +48,18 @@ def test_a_newer_data_folder_asks_for_an_upgrade(tmp_path):
     data = shutil.copytree(HERE / "v1/sentencepiece", tmp_path / "data")
     (data / "deepnet.json").write_text(json.dumps({"format": folder.FORMAT_VERSION + 1}))
     assert "upgrade" in refusal("deepnet translate", HERE / "v1/deepnorm.pt", "--data", data)
+
+
+@pytest.mark.parametrize("path", SINGLE_STACKS, ids=lambda path: path.stem)
+def test_a_single_stack_has_the_loss_that_it_had(path):
+    data = path.parent / "text"
+    found = json.loads(run("deepnet check --json", path, "--data", data).stdout)
+    then = json.loads(path.with_suffix(".json").read_text())
+    assert found["nll"] == pytest.approx(then["nll"], abs=0.002)
+
+
+@pytest.mark.parametrize("path", EXPORTS, ids=lambda path: path.parent.parent.name)
+def test_an_export_translates_as_its_checkpoint_did(path):
+    then = json.loads((path.parent.parent / "deepnorm.json").read_text())
+    translation = run("deepnet translate --beam 1", path.parent, stdin="two six.").stdout
+    assert translation == then["translation"]
