@@ -1,4 +1,4 @@
-"""Every change that the plugin makes to fairseq and its libraries, each for lack of an extension point."""
+"""Every change that the plugin makes to other libraries, each for lack of an extension point."""
 
 import argparse
 import functools

@@ -15,7 +15,7 @@ fi
 # shellcheck disable=SC2034
 {
   DATA=$OUT/multi30k/data
-  JOBS=${JOBS:-$(nproc)}
+  JOBS=${JOBS:-$(getconf _NPROCESSORS_ONLN)}
   WIDTH=(--encoder-embed-dim 64 --encoder-ffn-embed-dim 128)
   WIDTH+=(--encoder-attention-heads 2 --decoder-attention-heads 2 --dropout 0)
   ADAM=(--optimizer deepnet_adam --adam-betas "(0.9,0.98)" --lr-scheduler inverse_sqrt)

@@ -61,6 +61,7 @@ class Grid:
         self._children: set[subprocess.Popen[bytes]] = set()
         self._is_stopping = False
         self._last_update = 0
+        self._lock_fds: list[int] = []
         data = budget.data
         if len(data.manifest.pairs) != 1:
             raise DataError(f"{data.path} has several language pairs, and a comparison takes one")
@@ -120,9 +121,12 @@ class Grid:
         self._folder.mkdir(parents=True, exist_ok=True)
         try:
             lock = portalocker.Lock(self._folder / "lock", fail_when_locked=True)
-            lock.acquire()
+            # A training that outlives a killed comparison then keeps the folder locked.
+            self._lock_fds = [lock.acquire().fileno()]
         except portalocker.LockException:
-            raise DeepnetError(f"another comparison is running in {self._folder}") from None
+            raise DeepnetError(
+                f"a comparison, or one of its runs, still uses {self._folder}"
+            ) from None
         try:
             saved = json.loads(path.read_bytes()) if path.exists() else {}
             for name in saved.keys() & wanted.keys():
@@ -165,7 +169,12 @@ class Grid:
         with log.open("ab") as file:
             start = file.tell()
             streams = {"stdin": subprocess.DEVNULL, "stdout": file, "stderr": file, **streams}
-            child = subprocess.Popen([sys.executable, "-m", *command], env=environment, **streams)
+            child = subprocess.Popen(
+                [sys.executable, "-m", *command],
+                env=environment,
+                pass_fds=self._lock_fds,
+                **streams,
+            )
             self._children.add(child)
             status = child.wait()
             self._children.remove(child)

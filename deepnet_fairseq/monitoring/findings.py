@@ -62,9 +62,9 @@ def judge(vitals: dict[str, float], is_mature: bool) -> Verdict:
         )
     is_deaf = vitals.get("source_gain", math.inf) < READS_SOURCE
     if is_deaf and (is_mature or learned > FLUENT):
-        likeness = vitals["encoder_likeness"]
+        gain, likeness = max(0, vitals["source_gain"]), vitals["encoder_likeness"]
         faults["collapsed encoder" if likeness > ALIKE else "source ignored"] = (
-            f"the wrong sources cost only {max(0, vitals['source_gain']):.3f} bits a token, and the "
+            f"the wrong sources cost only {gain:.3f} bits a token, and the "
             f"encoder's outputs for different sentences have a cosine of {likeness:.3f}"
         )
     if faults:

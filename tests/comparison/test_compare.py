@@ -1,7 +1,12 @@
 import json
+import os
+import signal
+import subprocess
+import sys
+import time
 
 import pytest
-from support.commands import load, refusal, run
+from support.commands import load, refusal, run, words
 
 from deepnet_fairseq.comparison import results
 
@@ -42,6 +47,22 @@ def test_a_grid_survives_a_divergence_and_resumes(data, tmp_path):
     assert "differ in their recipe wild" in refusal(*compare("--recipes 'wild=--lr 1'"))
     broken = refusal(*compare("--recipes 'odd=--encoder-attention-heads 3'"))
     assert "could not run" in broken and "does not divide" in broken
+
+
+def test_a_run_that_outlives_its_comparison_is_not_started_twice(data, tmp_path):
+    flags = data, "--out", tmp_path, FLAGS, "--methods deepnorm --depths 1 --max-update 99999"
+    command = [sys.executable, *words(["-m deepnet_fairseq compare", *flags])]
+    log = tmp_path / "deepnorm.1-1.default.1/train.log"
+    with subprocess.Popen(command, start_new_session=True) as first:
+        try:
+            while not (log.exists() and log.stat().st_size):
+                assert first.poll() is None
+                time.sleep(0.1)
+            first.kill()
+            first.wait()
+            assert "still uses" in refusal("deepnet compare", *flags)
+        finally:
+            os.killpg(first.pid, signal.SIGKILL)
 
 
 @pytest.mark.parametrize(
