@@ -70,6 +70,7 @@ def probe(variant: Variant, updates: int) -> Result:
 def _measure(variant: Variant, updates: int) -> Result:
     logging.disable(logging.INFO)
     warnings.simplefilter("ignore", FutureWarning)
+    warnings.filterwarnings("ignore", "'pin_memory' argument")
     # fairseq saves a checkpoint when gradients are not finite.
     with TemporaryDirectory() as scratch:
         trainer = _trainer(variant.args, scratch)
@@ -79,6 +80,7 @@ def _measure(variant: Variant, updates: int) -> Result:
         sample = Sample(task, split, model, trainer.device)
         depth = "-".join(str(stack.spec.depth) for stack in model.stacks)
         name = " ".join(filter(None, (variant.args.arch, depth, variant.recipe)))
+        start_vitals = measures.vitals(model, sample)
         steps, diverged = [], False
         with tqdm(total=updates, desc=name, unit="update", disable=None, leave=False) as bar:
             try:
@@ -96,9 +98,8 @@ def _measure(variant: Variant, updates: int) -> Result:
         "parameters": sum(parameter.numel() for parameter in model.parameters()),
         "device": trainer.device.type,
         "peak_gb": peak_bytes(trainer.device.type) / 1e9,
-        "peak_lr": trainer.cfg.optimization.lr[0],
-        "warmup_updates": getattr(trainer.cfg.lr_scheduler, "warmup_updates", None) or 0,
         "diverged": diverged,
+        "start_vitals": start_vitals,
         "vitals": {} if diverged else measures.vitals(model, sample),
         "steps": steps,
     }

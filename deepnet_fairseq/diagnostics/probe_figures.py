@@ -4,8 +4,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from ..monitoring.findings import top_gradient
 from . import plots
 from .probe import Result
+from .risk import largest_ln_input
 
 _MODEL_UPDATE = "change of the output / its size"
 _LN_INPUT = "LN input norm / √d"
@@ -16,18 +18,14 @@ def _label(text: str) -> str:
 
 
 def _top_gradient(step: Result) -> float:
-    return list(step["gradients"].values())[-1][-1]
-
-
-def _largest_ln_input(step: Result) -> float:
-    return max(max(layer) for layers in step["ln_inputs"].values() for layer in layers)
+    return top_gradient(step["gradients"])
 
 
 def _over_updates(results: list[Result]) -> Any:
     figure, ((update, ln_input, gradient),) = plots.panels(1, 3)
     curves: list[tuple[Any, Callable[[Result], float], int]] = [
         (update, lambda step: step["model_update"], 0),
-        (ln_input, _largest_ln_input, 0),
+        (ln_input, largest_ln_input, 0),
         (gradient, _top_gradient, 1),
     ]
     for index, result in enumerate(results):

@@ -1,7 +1,60 @@
-"""A plain reading of a probe."""
+"""A plain reading of a probe. docs/diagnostics.md has the runs behind the thresholds."""
 
+from typing import Any
+
+from ..monitoring.findings import bottom_gradient
 from .probe import Result
 
+_LEVELS = ("low", "moderate", "high")
+# A stack's lowest quarter of layers against its highest, at the last update. Across stacks the
+# ratio would fall with depth under DeepNorm, where it does no harm.
+_GRADIENT_RATIOS = (0.35, 0.05)
+_LIKENESSES = (0.75, 0.975)
 
-def reading(result: Result) -> dict:
-    return {"risk": "low", "reasons": [], "advice": []}
+_GENTLER = "Lengthen --warmup-updates or lower --lr, and set --clip-norm 1."
+
+
+def largest_ln_input(step: Result) -> float:
+    return max(max(layer) for layers in step["ln_inputs"].values() for layer in layers)
+
+
+def _gradient_ratio(step: Result) -> tuple[float, str]:
+    """The worst stack's ratio, and its name."""
+    return min(
+        (bottom_gradient(norms) / top if (top := bottom_gradient(norms[::-1])) else 0, side)
+        for side, norms in step["gradients"].items()
+    )
+
+
+def reading(result: Result) -> dict[str, Any]:
+    """The "risk", with sentences of "reasons" and of "advice"."""
+    last = result["steps"][-1]
+    if result["diverged"]:
+        why = f"The gradients of update {last['update'] + 1} were not finite."
+        return {"risk": "high", "reasons": [why], "advice": [_GENTLER]}
+    ratio, side = _gradient_ratio(last)
+    likeness = result["vitals"].get("encoder_likeness", 0)
+    fading = sum(ratio < limit for limit in _GRADIENT_RATIOS)
+    alike = sum(likeness > limit for limit in _LIKENESSES)
+    reasons = [
+        f"In {last['update']} updates the output moved by {last['model_update']:.2g} of its size, "
+        f"and the largest LN input went from {largest_ln_input(result['steps'][0]):.1f} to "
+        f"{largest_ln_input(last):.1f} times the square root of the width."
+    ]
+    if fading:
+        reasons.append(f"The {side}'s lowest layers get {ratio:.2g} of its highest ones' gradient.")
+    if alike:
+        reasons.append(f"The encoder gives all sentences alike outputs (cosine {likeness:.3f}).")
+    level = max(fading, alike)
+    return {"risk": _LEVELS[level], "reasons": reasons, "advice": _advice(result) if level else []}
+
+
+def _advice(result: Result) -> list[str]:
+    """A fault that is there before any update belongs to the model, and a later one to the rate."""
+    from_the_start = _gradient_ratio(result["steps"][1])[0] < _GRADIENT_RATIOS[0]
+    if from_the_start or result["start_vitals"].get("encoder_likeness", 0) > _LIKENESSES[0]:
+        return [
+            "It is so from the start, and a gentler schedule is unlikely to help. Try "
+            "--residual-scheme deepnorm, or --layer-combination dlcl with pre-norm."
+        ]
+    return [f"The updates brought it about. {_GENTLER}"]

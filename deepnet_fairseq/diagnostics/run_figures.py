@@ -7,6 +7,7 @@ import numpy as np
 
 from ..checkpoints import run_folder
 from ..checkpoints.reading import read_checkpoint
+from ..monitoring.findings import top_gradient
 from ..nn.spec import Side
 from . import plots
 from .run_log import RunLog
@@ -17,6 +18,7 @@ _CURVES = {
     ("validation", "bleu"): ("Validation BLEU", "BLEU"),
     ("validation", "source_gain"): ("Source gain", "bits a token"),
     ("validation", "encoder_likeness"): ("Encoder likeness", "cosine between sentences"),
+    ("layers", "gradients"): ("Top layer's gradient", "norm"),
 }
 
 
@@ -29,6 +31,7 @@ def curves(runs: Sequence[RunLog], labels: Sequence[str]) -> Any:
     for axis, (key, (title, unit)) in zip(axes.flat, shown.items(), strict=False):
         for index, (run, label) in enumerate(zip(runs, labels, strict=True)):
             updates, values = run.series(*key)
+            values = list(map(top_gradient, values)) if key[1] == "gradients" else values
             style = plots.style(index) | {"marker": "." if len(updates) < 30 else ""}
             axis.plot(updates, values, label=plots.plain(label), **style)
         axis.set(title=title, xlabel="update", ylabel=unit)

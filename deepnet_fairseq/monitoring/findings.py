@@ -8,7 +8,7 @@ from typing import Any
 from .measures import ByStack
 
 # Bits a token below the unigram level that count as having learned something.
-LEARNED = 0.75
+LEARNED = 0.5
 # A decoder this far below the unigram level has had time to begin reading its source.
 FLUENT = 2.0
 # Bits a token of source gain.
@@ -34,6 +34,11 @@ def mature_age(cfg: Any) -> int:
 
 def bottom_gradient(norms: list[float]) -> float:
     return statistics.median(norms[: math.ceil(len(norms) / 4)])
+
+
+def top_gradient(gradients: ByStack) -> float:
+    """Of the last layer of the last stack."""
+    return list(gradients.values())[-1][-1]
 
 
 def gradient_faults(gradients: ByStack) -> dict[str, str]:

@@ -93,12 +93,15 @@ class Monitor:
             vitals = distributed_utils.broadcast_object(vitals, 0, group, trainer.device)
         for name in vitals.keys() & {"source_gain", "encoder_likeness"}:
             stats[name] = round(vitals[name], 4)
-        verdict = findings.judge(vitals, update >= findings.mature_age(trainer.cfg))
+        is_mature = update >= findings.mature_age(trainer.cfg)
+        verdict = findings.judge(vitals, is_mature)
         own = {name: float(stats[name]) for name in ("loss", "nll_loss", "bleu") if name in stats}
         self._record("validation", own | vitals | vars(verdict))
         self._warn(verdict.faults)
-        if verdict.faults and self._model.cfg.monitor_health == "stop":
-            self._stop(update, verdict.faults)
+        # Gradients dip early in healthy runs too.
+        faults = verdict.faults | (findings.gradient_faults(self._gradients) if is_mature else {})
+        if faults and self._model.cfg.monitor_health == "stop":
+            self._stop(update, faults)
 
     def _stop(self, update: int, faults: dict[str, str]) -> None:
         """fairseq reads the limit after the next update, and then saves as at any finish."""

@@ -58,7 +58,7 @@ def test_measurements_reach_the_log_and_tensorboard(data, tmp_path):
         assert name in next((tmp_path / "board" / folder).iterdir()).read_bytes()
 
 
-def test_vanishing_gradients_are_named_in_the_log(data, trained, tmp_path):
+def test_vanishing_gradients_are_named_and_stop_only_a_mature_run(data, trained, tmp_path):
     state = load(trained / LAST)
     for key, weight in state["model"].items():
         if "encoder_attn.out_proj.weight" in key:
@@ -67,3 +67,11 @@ def test_vanishing_gradients_are_named_in_the_log(data, trained, tmp_path):
     size = "--encoder-embed-dim 32 --encoder-ffn-embed-dim 64 --monitor-health --max-update 1"
     result = train(data, tmp_path, size, "--finetune-from-model", tmp_path / "cut.pt")
     assert re.search(r"WARNING .* update 1: vanishing gradients: .* in the encoder", result.stdout)
+
+    for age, stops in ((100, False), (1000, True)):
+        state["optimizer_history"][-1]["num_updates"] = age
+        torch.save(state, tmp_path / "cut.pt")
+        flags = f"--monitor-health stop --lr 1e-12 --max-update {age + 1} --restore-file"
+        train(data, tmp_path, size, flags, tmp_path / "cut.pt")
+        stopped = tmp_path / "monitor.stopped"
+        assert "vanishing gradients" in stopped.read_text() if stops else not stopped.exists()

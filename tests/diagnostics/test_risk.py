@@ -1,0 +1,35 @@
+import pytest
+
+from deepnet_fairseq.diagnostics.risk import reading
+
+
+def probed(ratios, likenesses):
+    """A probe whose decoder's gradient ratio and encoder likeness go from one value to another."""
+    steps = [
+        {
+            "update": update,
+            "model_update": 1.0,
+            "ln_inputs": {"encoder": [[1, 2]]},
+            "gradients": {"encoder": [1e-3] * 4, "decoder": [ratio, 1, 1, 1]},
+        }
+        for update, ratio in zip((0, 1, 30), (1, *ratios), strict=True)
+    ]
+    start, end = ({"encoder_likeness": value} for value in likenesses)
+    return {"diverged": False, "steps": steps, "start_vitals": start, "vitals": end}
+
+
+# The first four are close to DeepNorm, harsh DeepNorm, post-norm and pre-norm at 18-18 on Multi30k.
+@pytest.mark.parametrize(
+    ("ratios", "likenesses", "risk", "remedy"),
+    [
+        ((0.98, 0.96), (0.17, 0.30), "low", None),
+        ((0.98, 0.19), (0.17, 0.983), "high", "--warmup-updates"),
+        ((0.003, 0.003), (0.98, 0.969), "high", "--residual-scheme"),
+        ((1.5, 1.2), (0.8, 0.85), "moderate", "--residual-scheme"),
+        ((1, 0.2), (0.2, 0.2), "moderate", "--warmup-updates"),
+    ],
+)
+def test_the_risk_and_the_remedy_follow_the_cause(ratios, likenesses, risk, remedy):
+    found = reading(probed(ratios, likenesses))
+    assert found["risk"] == risk
+    assert remedy in found["advice"][0] if remedy else not found["advice"]
