@@ -94,7 +94,7 @@ class Training(Workload):
 class Decoding(Workload):
     """What `fairseq-generate` times: beam 4 on batches of 64 validation sentences.
 
-    With trained `weights` a round is the whole set. Without, it is one batch at a fixed length.
+    With trained `weights` a round is every fourth batch. Without, it is one at a fixed length.
     """
 
     def __init__(self, setting: Setting, flags: str, weights: dict[str, Any] | None = None) -> None:
@@ -105,6 +105,7 @@ class Decoding(Workload):
             search = GenerationConfig(beam=4, min_len=20, max_len_b=20)
             self.samples = [self.samples[len(self.samples) // 2]]
         else:
+            self.samples = self.samples[1::4]
             # A stock model has more keys than ours, its dead copies, and lacks our stamp.
             own = self.model.state_dict()
             self.model.load_state_dict(own | {key: weights[key] for key in own.keys() & weights})
