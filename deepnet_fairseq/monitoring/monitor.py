@@ -28,6 +28,7 @@ class Monitor:
         self._summary: dict[str, float] = {}
         self._losses: list[float] = []
         self._validated_at: int | None = None
+        self._may_stop = self._model.cfg.monitor_health == "stop"
 
     def attach(self) -> None:
         trainer, task = self._trainer, self._trainer.task
@@ -100,12 +101,12 @@ class Monitor:
         self._warn(verdict.faults)
         # Gradients dip early in healthy runs too.
         faults = verdict.faults | (findings.gradient_faults(self._gradients) if is_mature else {})
-        if faults and self._model.cfg.monitor_health == "stop":
+        if faults and self._may_stop:
             self._stop(update, faults)
 
     def _stop(self, update: int, faults: dict[str, str]) -> None:
         """fairseq reads the limit after the next update, and then saves as at any finish."""
-        self._trainer.cfg.optimization.max_update = update
+        self._trainer.cfg.optimization.max_update, self._may_stop = update, False
         if self._trainer.is_data_parallel_master:
             logger.warning("stopping, as --monitor-health stop asks")
             reasons = "".join(f"update {update}: {kind}: {why}\n" for kind, why in faults.items())
