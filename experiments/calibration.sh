@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The runs and probes behind the thresholds in docs/diagnostics.md, beyond those of comparison.sh.
+# The runs and probes behind the thresholds in docs/diagnostics.md. Run comparison.sh first.
 # shellcheck source=experiments/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 
@@ -22,3 +22,4 @@ probe tatoeba "${TATOEBA[@]}" --archs transformer_{postnorm,deepnorm} --depths 6
 probe tatoeba_harsh "${TATOEBA[@]}" --archs transformer_deepnorm --depths 18 --recipes "$HARSH"
 probe recipes "${MULTI30K[@]}" --archs "${MAIN[@]}" --depths 18 --recipes default= "$HARSH" "$GENTLE"
 probe depths "${MULTI30K[@]}" --archs "${MAIN[@]}" --depths 6 30-6 50
+python "$ROOT/experiments/verdicts.py" "$OUT"
