@@ -9,8 +9,6 @@ from .measures import ByStack
 
 # Bits a token below the unigram level that count as having learned something.
 LEARNED = 0.5
-# A decoder this far below the unigram level has had time to begin reading its source.
-FLUENT = 2.0
 # Bits a token of source gain.
 READS_SOURCE = 0.1
 ALIKE = 0.99
@@ -66,7 +64,8 @@ def judge(vitals: dict[str, float], is_mature: bool) -> Verdict:
             f"{vitals['unigram_nll']:.2f}"
         )
     is_deaf = vitals.get("source_gain", math.inf) < READS_SOURCE
-    if is_deaf and (is_mature or learned > FLUENT):
+    # A healthy model can be fluent before it reads its source, so only age decides.
+    if is_deaf and is_mature:
         gain, likeness = max(0, vitals["source_gain"]), vitals["encoder_likeness"]
         faults["collapsed encoder" if likeness > ALIKE else "source ignored"] = (
             f"the wrong sources cost only {gain:.3f} bits a token, and the "
