@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import DataError
+from ..versioned import read_versioned
 from .subwords import SUBWORD_MODELS, SubwordModel
 from .text import normalize
 from .words import Tokenizer
@@ -52,17 +53,7 @@ class DataFolder:
         file = path / MANIFEST
         if not file.is_file():
             raise DataError(f"{path} has no {MANIFEST}; make the folder with `deepnet prepare`")
-        try:
-            saved = json.loads(file.read_bytes())
-            version = saved.pop("format")
-            if version <= FORMAT_VERSION:
-                return cls(path, Manifest(**saved))
-        except (ValueError, TypeError, KeyError, AttributeError) as error:
-            raise DataError(f"{file} is damaged: {error}") from error
-        raise DataError(
-            f"{path} has format {version}, and this release reads up to {FORMAT_VERSION}; "
-            "upgrade deepnet-fairseq"
-        )
+        return cls(path, read_versioned(file, FORMAT_VERSION, Manifest, DataError))
 
     def save_manifest(self) -> None:
         saved = {"format": FORMAT_VERSION, **asdict(self.manifest)}

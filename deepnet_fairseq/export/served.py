@@ -1,12 +1,12 @@
 """An exported CTranslate2 folder. It also opens as a data folder, for its subword model."""
 
-import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from ..errors import CheckpointError, ConfigError
 from ..files import write_json
+from ..versioned import read_versioned
 
 FORMAT_VERSION = 1
 DESCRIPTION = "deepnet_export.json"
@@ -32,16 +32,7 @@ class Served:
         file = folder / DESCRIPTION
         if not file.is_file():
             raise CheckpointError(f"{folder} is a folder, and not one from `deepnet export`")
-        try:
-            saved = json.loads(file.read_bytes())
-            if (version := saved.pop("format")) <= FORMAT_VERSION:
-                return cls(**saved)
-        except (ValueError, TypeError, KeyError, AttributeError) as error:
-            raise CheckpointError(f"{file} is damaged: {error}") from error
-        raise CheckpointError(
-            f"{folder} has format {version}, and this release reads up to {FORMAT_VERSION}; "
-            "upgrade deepnet-fairseq"
-        )
+        return read_versioned(file, FORMAT_VERSION, cls, CheckpointError)
 
     def save(self, folder: Path) -> None:
         write_json(folder / DESCRIPTION, {"format": FORMAT_VERSION, **asdict(self)})
