@@ -66,8 +66,29 @@ def train_deep(run: Run) -> Rows:
         "torchscale": f"--arch torchscale_deepnorm {size} {RECIPE}",
         "DeepNorm": f"{DEEPNORM} {size}",
         "DeepNorm, our optimiser and criterion": f"{DEEPNORM} {size} {RECIPE}",
+        "DeepNorm, --packed": f"{DEEPNORM} {size} --packed",
     }
     return _training_rows(run, contenders, ["stock", "torchscale"])
+
+
+def train_packed(run: Run) -> Rows:
+    """Training with --packed, against our plain path with our optimiser and criterion"""
+    yield ["Model", "Tokens a batch", "Plain, s an update", "Packed, s", "Speed / plain"]
+    for name, method, size, tokens in (
+        ("DeepNorm", DEEPNORM, (2, 2, 64), 256),
+        ("DeepNorm", DEEPNORM, (18, 18, 64), 256),
+        ("DeepNorm", DEEPNORM, (18, 18, 64), 4096),
+        ("DLCL", DLCL, (100, 6, 64), 1024),
+        ("pre-norm", PRENORM, (30, 6, 512), 1024),
+        ("pre-norm", PRENORM, (6, 6, 1024), 1024),
+    ):
+        setting, flags = replace(run.setting, max_tokens=tokens), f"{method} {shape(*size)}"
+        ways = {"plain": RECIPE, "packed": "--packed"}
+        trainings = {w: Training(setting, f"{flags} {ways[w]}", run.rounds + 1) for w in ways}
+        timings = Timings(trainings, run.rounds)
+        seconds = (summary(timings.seconds[way], 3) for way in ways)
+        model = "{} {}-{}, width {}".format(name, *size)
+        yield [model, str(tokens), *seconds, summary(timings.time_ratios(*ways))]
 
 
 def train_wide(run: Run) -> Rows:
@@ -99,14 +120,18 @@ def _decoding_rows(decodings: dict[str, Any], rounds: int, against: list[str]) -
 
 def decode_trained(run: Run) -> Rows:
     """Decoding with a trained pre-norm 18-18, width 64"""
+    return decoding_rows(run, shape(18, 18, 64), {"CTranslate2": None, "CTranslate2, int8": "int8"})
+
+
+def decoding_rows(run: Run, size: str, exports: dict[str, str | None]) -> Rows:
+    """The pre-norm `run.checkpoint` in stock's model, in ours, and exported with each quantisation."""
     assert run.checkpoint is not None
     weights = read_checkpoint(run.checkpoint)["model"]
     stock, ours = (
-        Decoding(run.setting, f"{flags} {shape(18, 18, 64)}", weights)
-        for flags in (STOCK_PRENORM, PRENORM)
+        Decoding(run.setting, f"{flags} {size}", weights) for flags in (STOCK_PRENORM, PRENORM)
     )
     contenders: dict[str, Any] = {"stock": stock, "pre-norm": ours}
-    for name, quantization in {"CTranslate2": None, "CTranslate2, int8": "int8"}.items():
+    for name, quantization in exports.items():
         contenders[name] = ExportedDecoding(run.setting, run.checkpoint, quantization, ours)
     headings, *rows = _decoding_rows(contenders, run.rounds // 2 + 1, ["stock"])
     yield [*headings, "Same as stock"]
@@ -174,6 +199,7 @@ CASES: dict[str, Callable[[Run], Rows]] = {
     case.__name__: case
     for case in (
         train_deep,
+        train_packed,
         train_wide,
         train_dlcl,
         train_steady,

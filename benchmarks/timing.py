@@ -59,11 +59,18 @@ def summary(values: Sequence[float], digits: int = 2) -> str:
 
 
 def matrix_rate(device: str) -> float:
-    """The best float32 FLOP/s of a large square product."""
-    size = 2048 if device == "cpu" else 8192
-    matrix = torch.randn(size, size, device=device)
+    """The best FLOP/s of a large square product, in float32 on a CPU and bfloat16 on a GPU."""
+    size, dtype = (2048, torch.float32) if device == "cpu" else (8192, torch.bfloat16)
+    matrix = torch.randn(size, size, device=device, dtype=dtype)
     seconds = [timed(lambda _: len(matrix @ matrix), step)[0] for step in range(8)]
     return 2 * size**3 / min(seconds)
+
+
+def launched_operations(work: Callable[[int], int]) -> int:
+    """The operators that the host calls. Those inside a replayed CUDA graph aren't its work."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        work(0)
+    return sum(event.name.startswith("aten::") for event in profile.events())
 
 
 def isolated_training(setting: Setting, flags: str, steps: int) -> tuple[float, float]:

@@ -27,6 +27,7 @@ warnings.filterwarnings("ignore", module="torch|fairseq")
 _TRAINING = """--share-all-embeddings --dropout 0.1 --optimizer adam --adam-betas (0.9,0.98)
     --criterion label_smoothed_cross_entropy --label-smoothing 0.1 --clip-norm 1 --lr 5e-4
     --lr-scheduler inverse_sqrt --warmup-updates 4000 --warmup-init-lr 1e-7 --num-workers 0"""
+_SEARCH: dict[str, Any] = {"beam": 4, "lenpen": 0.6, "max_len_a": 2, "max_len_b": 10}
 
 
 @dataclass(frozen=True)
@@ -84,9 +85,9 @@ class Training(Workload):
         return self.samples[step]["ntokens"]
 
     def matrix_flops(self, step: int) -> int:
-        """Of the projections alone, forward and backward, padding included."""
+        """Of the projections alone, forward and backward. Padding doesn't count."""
         sizes, sample = self.cfg.model, self.samples[step]
-        source, target = sample["net_input"]["src_tokens"].numel(), sample["target"].numel()
+        source, target = int(sample["net_input"]["src_lengths"].sum()), sample["ntokens"]
         square = sizes.encoder_embed_dim**2
         ffn = 2 * sizes.encoder_embed_dim * sizes.encoder_ffn_embed_dim
         products = sizes.encoder_layers * source * (4 * square + ffn)
@@ -103,7 +104,7 @@ class Decoding(Workload):
 
     def __init__(self, setting: Setting, flags: str, weights: dict[str, Any] | None = None) -> None:
         super().__init__(setting, flags)
-        search = GenerationConfig(beam=4, lenpen=0.6, max_len_a=2, max_len_b=10)
+        search = GenerationConfig(**_SEARCH)
         self.samples = self.batches("valid", None, False, max_sentences=64)
         if weights is None:
             search = GenerationConfig(beam=4, min_len=20, max_len_b=20)
@@ -113,6 +114,9 @@ class Decoding(Workload):
             # A stock model has extra keys, for its fast path, and lacks our version_stamp.
             own = self.model.state_dict()
             self.model.load_state_dict(own | {key: weights[key] for key in own.keys() & weights})
+        if self.device == "cuda":
+            # Each one's fastest: stock in float16, and ours as under `translate --precision`.
+            getattr(self.model, "lower_matrices", self.model.to)(torch.float16)
         self.model.to(self.device).prepare_for_inference_(self.cfg)
         self.generator = self.task.build_generator([self.model], search)
         self.translations: list[list[int]] = []
@@ -136,7 +140,10 @@ class ExportedDecoding:
         with TemporaryDirectory() as scratch:
             folder = Path(scratch, "exported")
             Exporter(checkpoint, setting.data, "valid").to_ctranslate2(folder, quantization)
-            search = engines.Decoding(beam=4, lenpen=0.6, cpu=setting.device == "cpu")
+            on_cpu = setting.device == "cpu"
+            search = engines.Decoding(
+                **_SEARCH, cpu=on_cpu, precision=None if on_cpu else "float16"
+            )
             self._engine = engines.CTranslate2Engine(DataFolder.open(folder), (None, None), search)
         self._dictionary = like.task.target_dictionary
         pad = like.task.source_dictionary.pad()

@@ -23,3 +23,13 @@ class DataError(DeepnetError):
 
 class DivergenceError(DeepnetError):
     """A training that ended because its gradients were no longer finite."""
+
+
+class MismatchError(DeepnetError):
+    """A fast path whose results are not the plain path's."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """CUDA, cuBLAS, CTranslate2 and torch's CPU allocator each say so in their own way."""
+    signs = ("out of memory", "ALLOC_FAILED", "can't allocate memory")
+    return isinstance(error, MemoryError) or any(sign in str(error) for sign in signs)

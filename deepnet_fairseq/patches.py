@@ -11,6 +11,7 @@ import torch
 from fairseq import checkpoint_utils, models
 from fairseq.distributed import FullyShardedDataParallel
 from fairseq.distributed import utils as distributed_utils
+from fairseq.optim.lr_scheduler import build_lr_scheduler
 from fairseq.trainer import Trainer
 
 from .checkpoints.storage import naming_failures
@@ -19,7 +20,11 @@ from .diagnostics.measures import ByStack, gradient_shares
 from .diagnostics.monitor import Monitor
 from .models import DeepModel
 from .models.architectures import give_way
+from .models.stacks import validate_precision
+from .training import optimizer_state
 from .training.layer_rates import at_layer_rates
+from .training.packed.adam import PackedAdam
+from .training.packed.training import PackedTraining
 
 
 def apply() -> None:
@@ -44,13 +49,14 @@ def _hook_into_trainer() -> None:
             model = model.module.module
         if isinstance(model, DeepModel):
             # The trainer may be of a user's own subclass.
-            trainer.__class__ = type("Trainer", (_DeepTraining, type(trainer)), {})
+            ours = _PackedTrainer if model.cfg.packed else _DeepTrainer
+            trainer.__class__ = type("Trainer", (ours, type(trainer)), {})
             trainer.set_up(model)
 
     Trainer.__init__ = hooked
 
 
-class _DeepTraining(Trainer):
+class _DeepTrainer(Trainer):
     """What our models add to a trainer.
 
     A task, criterion or optimiser of our own could carry some of it, but would shut out the user's
@@ -58,6 +64,7 @@ class _DeepTraining(Trainer):
     """
 
     def set_up(self, model: DeepModel) -> None:
+        validate_precision(self.cfg, model.cfg)
         self._deep_model = model
         # Under `measures_gradients`, an update leaves each layer's norm in `layer_gradients`.
         self.measures_gradients = False
@@ -102,6 +109,9 @@ class _DeepTraining(Trainer):
                 optimizer = optimizer.optim
             optimizer.step = at_layer_rates(optimizer, self, self._deep_model)
 
+    def _optimizer_name(self) -> str:
+        return optimizer_state.plain_name(self.cfg)
+
     def load_checkpoint(
         self, filename: str, reset_optimizer: bool = False, *args: Any, **kwargs: Any
     ) -> Any:
@@ -112,6 +122,10 @@ class _DeepTraining(Trainer):
             with naming_failures(path):
                 state = read(path, **options)
                 vet_for_training(state, self._deep_model, self.cfg, not reset_optimizer)
+                if not reset_optimizer:
+                    parts = *self._deep_model.parameters(), *self.get_criterion().parameters()
+                    trained = [parameter for parameter in parts if parameter.requires_grad]
+                    optimizer_state.adapt(state, self.cfg, trained, self._optimizer_name())
             if self.cfg.ema.store_ema:
                 # fairseq means to start a missing EMA from the weights, but deletes them first.
                 state["extra_state"].setdefault("ema", state["model"])
@@ -119,6 +133,47 @@ class _DeepTraining(Trainer):
 
         with mock.patch.object(checkpoint_utils, "load_checkpoint_to_cpu", read_and_vet):
             return super().load_checkpoint(filename, reset_optimizer, *args, **kwargs)
+
+
+class _PackedTrainer(_DeepTrainer):
+    """Under --packed, swaps the pass and the optimiser, and keeps the rest of fairseq's update."""
+
+    # The optimiser sums the gradients across processes.
+    use_distributed_wrapper = False
+
+    def set_up(self, model: DeepModel) -> None:
+        super().set_up(model)
+        group = self.data_parallel_process_group if self.data_parallel_world_size > 1 else None
+        self._packed = PackedTraining(
+            self.cfg, self.task, model, self.get_criterion(), self.device, group
+        )
+        self.task.train_step = self._packed.train_step
+        # fairseq calls this at every update, and it would visit every module.
+        switch = model.train
+        model.train = lambda mode=True: model if model.training == mode else switch(mode)
+
+    def train_step(self, samples: list[Any], *args: Any, **kwargs: Any) -> Any:
+        # Out here, since fairseq would skip a batch that runs out of memory, and so every batch.
+        self._packed.start(samples[0] or self._dummy_batch, self.get_num_updates())
+        return super().train_step(self._packed.kept_on_host(samples), *args, **kwargs)
+
+    def clip_grad_norm(self, limit: float) -> Any:
+        if self.measures_gradients:
+            self._packed.step.weights.show_gradients()
+        return super().clip_grad_norm(limit)
+
+    def _build_optimizer(self) -> None:
+        self._optimizer = self._packed.optimizer()
+        self._lr_scheduler = build_lr_scheduler(self.cfg.lr_scheduler, self._optimizer)
+        self._lr_scheduler.step_update(0)
+
+    def _optimizer_name(self) -> str:
+        return PackedAdam.__name__
+
+    def state_dict(self) -> dict[str, Any]:
+        state = super().state_dict()
+        state["optimizer_history"][-1]["optimizer_name"] = optimizer_state.plain_name(self.cfg)
+        return state
 
 
 def _let_users_take_names() -> None:

@@ -68,6 +68,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--max-tokens", type=positive, help="the most source tokens in a batch")
     add("--user-dir", type=_folder, help="the code of a method of your own")
+    add(
+        "--precision",
+        choices=("float32", "bfloat16", "float16"),
+        help="of the layers' matrices (default: a checkpoint's float32, or an export's own)",
+    )
     add("--cpu", action="store_true", help="don't use a GPU")
     add(
         "--already-tokenized",

@@ -168,7 +168,8 @@ def gradient_shares(trainer: Any) -> dict[str, Tensor]:
 def peak_bytes(device_type: str) -> int:
     """The most memory that this process has held, on the GPU or else resident."""
     if device_type == "cuda":
-        return torch.cuda.max_memory_allocated()
+        # fairseq resets the peaks after each update, but what the allocator reserved stays.
+        return torch.cuda.max_memory_reserved()
     # Unlike getrusage, this does not inherit the parent's peak.
     match = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
     assert match is not None

@@ -21,7 +21,7 @@ from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 from fairseq.trainer import Trainer
 from tqdm import tqdm
 
-from ..errors import DataError, DeepnetError
+from ..errors import DataError, DeepnetError, is_out_of_memory
 from ..inference.sample import Sample
 from ..training import flags as training_flags
 from . import measures
@@ -61,7 +61,9 @@ def probe(variant: Variant, updates: int) -> Result:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         try:
             return pool.submit(_measure, variant, updates).result()
-        except (BrokenProcessPool, torch.OutOfMemoryError):
+        except (RuntimeError, MemoryError) as error:
+            if not (isinstance(error, BrokenProcessPool) or is_out_of_memory(error)):
+                raise
             raise DeepnetError(
                 f"{variant.args.arch} was killed or ran out of memory, as training would; add "
                 "--checkpoint-activations, or lower --max-tokens and raise --update-freq"
@@ -146,8 +148,9 @@ def _steps(trainer: Trainer, sample: Sample, updates: int) -> Iterator[Result]:
     yield {"update": 0, "model_update": 0.0, "ln_inputs": ln_inputs}
     for batches in _batches(trainer):
         lr = trainer.get_lr()
-        # In half precision, fairseq skips a batch whose gradients overflow.
-        if (logged := trainer.train_step(batches)) is None:
+        # In half precision, fairseq skips a batch whose gradients overflow. It would also skip
+        # each batch that runs out of memory, for ever.
+        if (logged := trainer.train_step(batches, raise_oom=True)) is None:
             continue
         features, ln_inputs = measures.trace(model, sample)
         yield {

@@ -13,6 +13,7 @@ from fairseq.dataclass.configs import GenerationConfig
 from ..checkpoints.opening import build_model, load_state, setup_task
 from ..corpus.folder import DataFolder
 from ..errors import CheckpointError, ConfigError
+from ..models import DeepModel
 from ..models.config import flag
 from .exported_model import ExportedModel, import_ctranslate2
 
@@ -31,6 +32,8 @@ class Decoding:
     max_tokens: int | None = None
     max_len_a: float | None = None
     max_len_b: int | None = None
+    # The type of the layers' matrices, by its name in torch and CTranslate2.
+    precision: str | None = None
     # Further options of fairseq-generate, by their names in its configuration.
     fairseq_options: dict[str, Any] = field(default_factory=dict)
 
@@ -53,6 +56,9 @@ class Engine:
         """One batch of source ids, without the end of sentence, to pieces between spaces."""
         raise NotImplementedError
 
+    def free_memory(self) -> None:
+        """Drop what was kept from earlier batches."""
+
 
 class FairseqEngine(Engine):
     """fairseq's generator, on a checkpoint or an ensemble."""
@@ -63,7 +69,15 @@ class FairseqEngine(Engine):
         self._on_gpu = torch.cuda.is_available() and not decoding.cpu
         self._decoding, options = decoding, dict(decoding.fairseq_options)
         overrides, is_half = options.pop("model_overrides", None), options.pop("fp16", False)
+        if is_half and decoding.precision:
+            raise ConfigError("--fp16 contradicts --precision; --precision float16 is more exact")
         seed = options.pop("seed", 1)
+        if (
+            self._on_gpu
+            and decoding.precision == "bfloat16"
+            and not torch.cuda.is_bf16_supported(False)
+        ):
+            raise ConfigError("this GPU has no bfloat16; use --precision float16")
         self._models: list[Any] = []
         for path in checkpoints:
             state = load_state(path, overrides)
@@ -76,6 +90,10 @@ class FairseqEngine(Engine):
             self._task = setup_task(state["cfg"], data.path, source_lang=source, target_lang=target)
             model = build_model(state, self._task, path, **options)
             model = model.half() if is_half else model
+            if decoding.precision not in (None, "float32"):
+                if not isinstance(model, DeepModel):
+                    raise ConfigError(f"--precision is for our models, unlike {path}; use --fp16")
+                model.lower_matrices(getattr(torch, str(decoding.precision)))
             self._models.append(model.cuda() if self._on_gpu else model)
         search = GenerationConfig(beam=decoding.beam, lenpen=decoding.lenpen, **options)
         try:
@@ -103,6 +121,12 @@ class FairseqEngine(Engine):
             for row in sample["id"].argsort().tolist()
         ]
 
+    def free_memory(self) -> None:
+        for model in self._models:
+            if isinstance(model, DeepModel):
+                model.decoder.release_workspaces()
+        torch.cuda.empty_cache()
+
 
 class CTranslate2Engine(Engine):
     """CTranslate2, on a folder from `deepnet export`."""
@@ -124,6 +148,7 @@ class CTranslate2Engine(Engine):
             self._translator = ctranslate2.Translator(
                 str(folder.path),
                 device="cpu" if decoding.cpu else "auto",
+                compute_type=decoding.precision or "default",
                 intra_threads=torch.get_num_threads(),
             )
         except (RuntimeError, ValueError) as error:

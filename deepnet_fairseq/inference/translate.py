@@ -2,12 +2,14 @@
 
 import logging
 import math
+from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from ..corpus.binarize import piece_ids
 from ..corpus.folder import DataFolder
 from ..corpus.workers import progress
+from ..errors import DeepnetError, is_out_of_memory
 from .engines import Decoding, Engine
 
 logger = logging.getLogger(__name__)
@@ -24,6 +26,7 @@ class Translator:
         self._source, self._target = (
             data.segmenter(language, decoding.tokenized) for language in engine.languages
         )
+        self._batch_size = decoding.batch_size
         self._longest = max(1, engine.max_source_positions - _RESERVED_POSITIONS)
 
     def translate(self, lines: Iterable[str], window: int) -> Iterator[str]:
@@ -54,20 +57,48 @@ class Translator:
         return parts
 
     def _generate(self, parts: list[list[int]]) -> Iterator[tuple[int, str]]:
-        for batch in _batches([len(part) + 1 for part in parts], self._decoding):
-            translations = self._engine.translate([parts[index] for index in batch])
-            yield from zip(batch, map(self._target.decode, translations), strict=True)
+        lengths = [len(part) + 1 for part in parts]
+        waiting = deque(sorted(range(len(parts)), key=lengths.__getitem__))
+        while waiting:
+            batch = self._next_batch(waiting, lengths)
+            translations = self._attempt([parts[index] for index in batch])
+            if translations is None:
+                self._engine.free_memory()
+                waiting.extendleft(reversed(batch))
+            else:
+                yield from zip(batch, map(self._target.decode, translations), strict=True)
+
+    def _next_batch(self, waiting: deque[int], lengths: list[int]) -> list[int]:
+        """Takes at least one of the indices, which are in order of rising length."""
+        batch = [waiting.popleft()]
+        while waiting:
+            rows, length = len(batch) + 1, lengths[waiting[0]]
+            is_full = _load(rows, length) > self._batch_size
+            if is_full or rows * length > (self._decoding.max_tokens or math.inf):
+                break
+            batch.append(waiting.popleft())
+        return batch
+
+    def _attempt(self, batch: list[list[int]]) -> list[str] | None:
+        """None if memory ran out, which halves this batch and all later ones."""
+        try:
+            return self._engine.translate(batch)
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+        length = len(batch[-1]) + 1
+        if len(batch) == 1:
+            raise DeepnetError(
+                f"one sentence of {length} tokens doesn't fit in memory; lower --beam or the "
+                "length cap, or use --precision bfloat16"
+            )
+        self._batch_size = max(1, int(_load(len(batch), length) / 2))
+        logger.warning(
+            f"{len(batch)} sentences ran out of memory; going on with --batch-size {self._batch_size}"
+        )
+        return None
 
 
-def _batches(lengths: list[int], decoding: Decoding) -> Iterator[list[int]]:
-    """Indices by rising length. Past 64 tokens, sentences count as several, to bound memory."""
-    batch: list[int] = []
-    for index in sorted(range(len(lengths)), key=lengths.__getitem__):
-        rows, length = len(batch) + 1, lengths[index]
-        is_full = rows * max(1, length / 64) > decoding.batch_size
-        if batch and (is_full or rows * length > (decoding.max_tokens or math.inf)):
-            yield batch
-            batch = []
-        batch.append(index)
-    if batch:
-        yield batch
+def _load(rows: int, length: int) -> float:
+    """Past 64 tokens, sentences count as several, to bound memory."""
+    return rows * max(1, length / 64)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..errors import ConfigError
 from ..nn.dropout import Dropout
+from ..nn.projection import Projection
 from .stacks import sides, validate, validate_run
 from .token_stack import TokenStack
 
@@ -51,6 +52,14 @@ class DeepModel(BaseFairseqModel):
     def precision(self, tokens: Tensor) -> AbstractContextManager[Any]:
         mixed = self.training and self.cfg.bf16_autocast
         return torch.autocast(tokens.device.type, torch.bfloat16) if mixed else nullcontext()
+
+    def lower_matrices(self, dtype: torch.dtype) -> None:
+        """For inference, hold the layers' projections in `dtype`. The stream keeps its own type."""
+        for stack in self.stacks:
+            stack.matrix_dtype = dtype
+            for module in stack.layers.modules():
+                if isinstance(module, Projection):
+                    module.to(dtype)
 
     def set_num_updates(self, num_updates: int) -> None:
         """Called before each update. fairseq's version is slow, as it visits every submodule."""

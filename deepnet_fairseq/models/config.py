@@ -43,6 +43,9 @@ class CommonOptions(FairseqDataclass):
     )
     checkpoint_activations: bool = _option(False, "recompute each layer in the backward pass")
     bf16_autocast: bool = _option(False, "run training passes under bfloat16 autocast")
+    packed: bool = _option(
+        False, "train without padding, through compiled layers and, on a GPU, one CUDA graph"
+    )
     compile_layers: Optional[str] = _option(
         None, "train through torch.compile, with this backend", argparse_const="inductor"
     )

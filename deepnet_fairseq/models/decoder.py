@@ -1,5 +1,6 @@
 """The decoder, behind fairseq's interface."""
 
+import weakref
 from dataclasses import replace
 from typing import Any
 
@@ -9,9 +10,10 @@ from fairseq.models import FairseqIncrementalDecoder
 from torch import Tensor, nn
 
 from ..nn.attention import Context, padding_mask
-from ..nn.cache import DecodingCache
+from ..nn.cache import DecodingCache, Step, Workspace
 from ..nn.spec import Side
 from .encoder import EncoderOut
+from .replay import can_replay, replay
 from .token_stack import TokenStack
 
 IncrementalState = dict[str, Any]
@@ -36,6 +38,20 @@ class Decoder(TokenStack, FairseqIncrementalDecoder):
         # Whether decoding steps return attention weights. A full pass does in eval mode.
         self.need_attn = False
         self._cache_key = f"{self._incremental_state_id}.cache"
+        # Only a model that is done with training keeps workspaces, as graphs hold on to addresses.
+        self._idle_workspaces: list[Workspace] | None = None
+
+    def make_generation_fast_(self, **_: Any) -> None:
+        self._idle_workspaces = []
+
+    def release_workspaces(self) -> None:
+        if self._idle_workspaces is not None:
+            self._idle_workspaces = []
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Any:
+        """Called when the weights move to another device or type."""
+        self.release_workspaces()
+        return super()._apply(*args, **kwargs)
 
     def forward(
         self,
@@ -74,10 +90,22 @@ class Decoder(TokenStack, FairseqIncrementalDecoder):
             )
             wants_attention = not self.training
         else:
-            x, contexts, restore = self._begin_step(
-                prev_output_tokens, encoder_out, incremental_state
-            )
+            cache = self._cache(prev_output_tokens, encoder_out, incremental_state)
+            is_first, restore = cache.is_empty, cache.ungrouped
+            step = cache.advance(self.embed(prev_output_tokens, last_only=True))
             wants_attention, is_padding = self.need_attn, None
+            wants_more = wants_attention or alignment_layer is not None or return_all_hiddens
+            if cache.for_graphs and not (is_first or wants_more):
+
+                def run(own: Step) -> Tensor:
+                    return self.run_layers(own.x, self._step_contexts(cache, own, None))
+
+                x = replay(cache.workspace, run, step)
+                return restore(x), {"attn": [None], "inner_states": []}
+            x, contexts = (
+                step.x,
+                self._step_contexts(cache, step, encoder_out if is_first else None),
+            )
 
         alignments: list[Tensor] = []
         if wants_attention or alignment_layer is not None:
@@ -86,7 +114,10 @@ class Decoder(TokenStack, FairseqIncrementalDecoder):
         states = [x] if return_all_hiddens else None
         x = self.run_layers(x, contexts, states, is_padding)
 
-        attention = restore(alignments[0][:, :alignment_heads].mean(1)) if alignments else None
+        attention = None
+        if alignments and encoder_out is not None:
+            source = encoder_out["encoder_padding_mask"][0].size(1)
+            attention = restore(alignments[0][:, :alignment_heads, :, :source].mean(1))
         inner_states = [restore(state).transpose(0, 1) for state in states or []]
         return restore(x), {"attn": [attention], "inner_states": inner_states}
 
@@ -105,25 +136,37 @@ class Decoder(TokenStack, FairseqIncrementalDecoder):
             is_padding.bool(),
         )
 
-    def _begin_step(
+    def _cache(
         self, tokens: Tensor, encoder_out: EncoderOut | None, incremental_state: IncrementalState
-    ) -> tuple[Tensor, list[Context], Any]:
-        """Like `_begin_full_pass`, for the last token, laid out as (groups, group size, width)."""
-        x = self.embed(tokens, last_only=True)
-        cache = incremental_state.get(self._cache_key)
-        if cache is None:
-            rows = torch.arange(len(tokens), device=tokens.device)
-            sentences = rows if encoder_out is None else encoder_out["sentences"]
-            cache = DecodingCache(self.spec.depth, sentences, _memory_mask(encoder_out), x.dtype)
-            incremental_state[self._cache_key] = cache
-        self_mask = cache.advance()
+    ) -> DecodingCache:
+        """The cache of this search. A new one borrows a workspace until the search is dropped."""
+        if self._cache_key in incremental_state:
+            return incremental_state[self._cache_key]
+        if encoder_out is None:
+            sentences = torch.arange(len(tokens), device=tokens.device)
+            is_padding = tokens[:, :0].bool()
+        else:
+            sentences, is_padding = encoder_out["sentences"], encoder_out["encoder_padding_mask"][0]
+        mask = padding_mask(is_padding, self.matrix_dtype or self.embed_tokens.weight.dtype)
+        # Memory that has been part of an autograd graph, or made in inference mode, can't be reused.
+        is_reusable = not (torch.is_grad_enabled() or torch.is_inference_mode_enabled())
+        idle = self._idle_workspaces if is_reusable else None
+        workspace = idle.pop() if idle else Workspace()
+        for_graphs = idle is not None and can_replay(self, tokens.device)
+        cache = DecodingCache(workspace, self.spec, sentences, mask, for_graphs)
+        if idle is not None:
+            weakref.finalize(cache, idle.append, workspace)
+        incremental_state[self._cache_key] = cache
+        return cache
+
+    def _step_contexts(
+        self, cache: DecodingCache, step: Step, encoder_out: EncoderOut | None
+    ) -> list[Context]:
         memories = self._memories(encoder_out, stride=cache.group_size)
-        contexts = [
-            Context(self_mask, memory=memory, memory_mask=cache.memory_mask, cache=layer)
-            for memory, layer in zip(memories, cache.layers, strict=True)
+        return [
+            Context(step.self_mask, memory=memory, memory_mask=step.memory_mask, cache=layer)
+            for memory, layer in zip(memories, cache.layers(step), strict=True)
         ]
-        x = x.view(-1, cache.group_size, self.spec.width)
-        return x, contexts, lambda y: y.reshape(len(tokens), 1, -1)
 
     def _memories(self, encoder_out: EncoderOut | None, stride: int = 1) -> list[Any]:
         """For each layer, every `stride`th row of what it attends to, (rows, source, width)."""

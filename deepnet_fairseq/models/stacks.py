@@ -127,14 +127,18 @@ def validate_run(cfg: Any) -> None:
     if not isinstance(cfg, DictConfig):
         return
     root = cfg._get_root()
-
-    def given(keys: tuple[str, ...]) -> list[str]:
-        return [flag(key.partition(".")[2]) for key in keys if OmegaConf.select(root, key)]
-
-    for name in given(_NOT_IMPLEMENTED):
+    for name in _given(root, _NOT_IMPLEMENTED):
         raise ConfigError(f"{name} is not implemented for this model")
-    if cfg.bf16_autocast and (others := given(_OTHER_PRECISIONS)):
-        raise ConfigError(f"--bf16-autocast contradicts {others[0]}")
     backend = OmegaConf.select(root, "distributed_training.ddp_backend")
     if cfg.min_params_to_wrap and str(backend) != "fully_sharded":
         raise ConfigError("--min-params-to-wrap needs --ddp-backend fully_sharded")
+
+
+def validate_precision(root: DictConfig, cfg: Any) -> None:
+    """For a trainer only. A saved model may be validated or decoded in any precision."""
+    if cfg.bf16_autocast and (others := _given(root, _OTHER_PRECISIONS)):
+        raise ConfigError(f"--bf16-autocast contradicts {others[0]}")
+
+
+def _given(root: DictConfig, keys: tuple[str, ...]) -> list[str]:
+    return [flag(key.partition(".")[2]) for key in keys if OmegaConf.select(root, key)]

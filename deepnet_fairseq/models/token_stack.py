@@ -67,9 +67,21 @@ class TokenStack(Stack):
 
     def embed(self, tokens: Tensor, last_only: bool = False) -> Tensor:
         """(batch, length) to (batch, length, width), or to (batch, 1, width) for the last."""
-        x = self.embed_scale * self.embed_tokens(tokens[:, -1:] if last_only else tokens)
+        positions = None
         if self.embed_positions is not None:
-            x = x + self.embed_positions(tokens, incremental_state={} if last_only else None)
+            positions = self.embed_positions(tokens, incremental_state={} if last_only else None)
+        return self._embed(tokens[:, -1:] if last_only else tokens, positions)
+
+    def embed_at(self, tokens: Tensor, positions: Tensor) -> Tensor:
+        """As `embed`, given each token's row in the `weight` of the position embeddings."""
+        if self.embed_positions is None:
+            return self._embed(tokens, None)
+        return self._embed(tokens, nn.functional.embedding(positions, self.embed_positions.weight))
+
+    def _embed(self, tokens: Tensor, positions: Tensor | None) -> Tensor:
+        x = self.embed_scale * self.embed_tokens(tokens)
+        if positions is not None:
+            x = x + positions
         if self.layernorm_embedding is not None:
             x = self.layernorm_embedding(x)
         return self.dropout_module(x)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ..kernels.spans import Spans
 from .cache import LayerCache
 from .dropout import Dropout
 from .projection import Projection, split_in_state_dict
@@ -20,6 +21,8 @@ class Context:
     """What one layer attends to. Masks are additive, and broadcast to (batch, heads, query, key).
 
     With a cache, "batch" is the groups and "length" the rows of a group, all at one position.
+    Only the first step then has a `memory`, whose projection the cache keeps.
+    With spans, "batch" is 1 and "length" is the rows in which all sentences lie end to end.
     """
 
     self_mask: Tensor | None = None
@@ -27,6 +30,8 @@ class Context:
     memory: Tensor | None = None
     memory_mask: Tensor | None = None
     cache: LayerCache | None = None
+    self_spans: Spans | None = None
+    memory_spans: Spans | None = None
     # Given a list, cross-attention appends its weights, (batch, heads, length, source).
     alignments: list[Tensor] | None = None
 
@@ -64,6 +69,12 @@ class Attention(nn.Module):
         )
         return self.out_proj(self.inner_norm(mixed.transpose(1, 2).flatten(2)))
 
+    def attend_within(self, spans: Spans, query: Tensor, key_value: Tensor) -> Tensor:
+        """From (1, rows, width) and (1, key rows, 2 * width) to (1, rows, width)."""
+        noise = self.dropout_module.noise
+        mixed = spans.attend(query.squeeze(0), key_value.squeeze(0), self.heads, noise)
+        return self.out_proj(self.inner_norm(mixed.unsqueeze(0)))
+
     def extra_repr(self) -> str:
         return f"heads={self.heads}"
 
@@ -79,6 +90,9 @@ class SelfAttention(Attention):
 
     def forward(self, x: Tensor, context: Context) -> Tensor:
         packed = self.qkv_proj(x)
+        if context.self_spans is not None:
+            width = x.size(2)
+            return self.attend_within(context.self_spans, *packed.split([width, 2 * width], 2))
         query, key, value = self.split_heads(packed)
         if context.cache is not None:
             key, value = self.split_heads(context.cache.extend(packed[..., x.size(2) :]))
@@ -96,6 +110,9 @@ class CrossAttention(Attention):
         split_in_state_dict(self, "kv_proj", ("k_proj", "v_proj"))
 
     def forward(self, x: Tensor, context: Context) -> Tensor:
+        if context.memory_spans is not None:
+            key_value = self.kv_proj(context.memory)
+            return self.attend_within(context.memory_spans, self.q_proj(x), key_value)
         (query,) = self.split_heads(self.q_proj(x))
         key, value = self.split_heads(self._project_memory(context))
         if context.alignments is not None:
@@ -106,6 +123,7 @@ class CrossAttention(Attention):
     def _project_memory(self, context: Context) -> Tensor:
         if context.cache is None:
             return self.kv_proj(context.memory)
-        if context.cache.memory is None:
-            context.cache.memory = self.kv_proj(context.memory)
+        if context.memory is not None:
+            groups, source, _ = context.memory.shape
+            context.cache.memory[:groups, :source] = self.kv_proj(context.memory)
         return context.cache.memory

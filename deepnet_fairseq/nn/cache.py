@@ -5,74 +5,193 @@ values: the memory's are computed once, and the decoder's own are never moved wh
 reordered. A mask instead tells each row which of its group's slots belong to its ancestors.
 """
 
+import math
+from typing import Any, NamedTuple
+
 import torch
 from torch import Tensor
 
+from .spec import StackSpec
 
-class LayerCache:
-    """One layer's keys and values, each tensor (groups, slots, 2 * width)."""
+# The smallest sizes of a cache. Each larger one is twice the last, so a few graphs serve them all.
+_FEWEST_GROUPS, _FEWEST_STEPS, _SHORTEST_SOURCE = 16, 16, 32
+
+
+class Workspace:
+    """Memory that outlives a batch, and the CUDA `graphs` that have its addresses built in."""
 
     def __init__(self) -> None:
-        self.memory: Tensor | None = None
-        self._own: Tensor | None = None
-        self._used = 0
+        self._buffers: dict[str, Tensor] = {}
+        self.graphs: dict[Any, Any] = {}
+
+    def tensor(self, name: str, like: Tensor, *shape: int) -> Tensor:
+        """At the same address as the last tensor of this name, unless it needs more room."""
+        size = math.prod(shape)
+        if name not in self._buffers or len(self._buffers[name]) < size:
+            self.graphs.clear()
+            self._buffers.pop(name, None)
+            self._buffers[name] = like.new_empty(size)
+        return self._buffers[name][:size].view(shape)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy of a model starts with nothing."""
+        return Workspace, ()
+
+
+class LayerCache(NamedTuple):
+    """One layer's keys beside values, (groups, slots or source, 2 * width), and the step's slots."""
+
+    own: Tensor
+    memory: Tensor
+    slots: Tensor
 
     def extend(self, new: Tensor) -> Tensor:
-        """Append `new` to the decoder's own keys and values, and return all of them."""
-        start, self._used = self._used, self._used + new.size(1)
-        if self._own is None or self._used > self._own.size(1):
-            grown = new.new_empty(len(new), 2 * self._used, new.size(2))
-            if self._own is not None:
-                grown[:, :start] = self._own[:, :start]
-            self._own = grown
-        self._own[:, start : self._used] = new
-        return self._own[:, : self._used]
+        """Store `new`, (groups, group size, 2 * width), and return all of the decoder's own."""
+        return self.own.index_copy_(1, self.slots, new.to(self.own.dtype))
 
-    def keep(self, groups: Tensor) -> None:
-        if self._own is not None:
-            self._own = self._own.index_select(0, groups)
-        if self.memory is not None:
-            self.memory = self.memory.index_select(0, groups)
+
+class Step(NamedTuple):
+    """All that differs between two steps on a cache of one size.
+
+    `x` is (groups, group size, width), and `slots` is (group size,). The masks are additive,
+    (groups, 1, group size, slots) and (groups, 1, 1, source).
+    """
+
+    x: Tensor
+    self_mask: Tensor
+    memory_mask: Tensor
+    slots: Tensor
 
 
 class DecodingCache:
-    """The state of one step-by-step pass through a decoder.
+    """The state of one step-by-step pass through a decoder, in `workspace`.
 
     `sentences` is (rows,), equal for rows that share a memory. `memory_mask` is
-    (rows, 1, 1, source), or None without an encoder.
+    (rows, 1, 1, source) in the keys' type, where source is 0 without an encoder. With
+    `for_graphs`, every size is rounded up, and the masks hide what that adds.
     """
 
     def __init__(
-        self, depth: int, sentences: Tensor, memory_mask: Tensor | None, dtype: torch.dtype
+        self,
+        workspace: Workspace,
+        spec: StackSpec,
+        sentences: Tensor,
+        memory_mask: Tensor,
+        for_graphs: bool,
     ) -> None:
-        self.layers = [LayerCache() for _ in range(depth)]
+        self.workspace, self.for_graphs, self._spec = workspace, for_graphs, spec
         self.group_size = _group_size(sentences)
-        self.memory_mask = None if memory_mask is None else memory_mask[:: self.group_size]
-        self._ancestry = sentences.new_empty(len(sentences), 0, dtype=dtype)
+        self._ancestry = memory_mask.new_empty(len(sentences), 0)
+        self._allocate(memory_mask[:: self.group_size])
 
     @property
-    def _groups(self) -> int:
-        return len(self._ancestry) // self.group_size
+    def is_empty(self) -> bool:
+        return self._ancestry.size(1) == 0
 
-    def advance(self) -> Tensor:
-        """Give each row a new slot. Returns the additive mask, (groups, 1, group size, slots)."""
-        size, groups = self.group_size, self._groups
+    def advance(self, x: Tensor) -> Step:
+        """Give each row a new slot. `x` is (rows, 1, width)."""
+        size, used = self.group_size, self._ancestry.size(1)
+        live = len(self._rows) // size
+        is_too_wide = self._groups_for(live) < self._own.size(1)
+        if used + size > self._own.size(2) or (is_too_wide and self.for_graphs):
+            self._move(self._rows[::size] // size)
+        elif is_too_wide:
+            self._close_gaps()
         own_slot = self._ancestry.new_full((size, size), -torch.inf).fill_diagonal_(0)
-        self._ancestry = torch.cat([self._ancestry, own_slot.repeat(groups, 1)], dim=1)
-        return self._ancestry.view(groups, 1, size, -1)
+        self._ancestry = torch.cat([self._ancestry, own_slot.repeat(live, 1)], dim=1)
+        seen = self._own.size(2) if self.for_graphs else used + size
+        mask = torch.nn.functional.pad(self._ancestry, (0, seen - used - size), value=-torch.inf)
+        slots = torch.arange(used, used + size, device=x.device)
+        return Step(self._grouped(x[:, 0]), self._grouped(mask)[:, None], self._memory_mask, slots)
+
+    def layers(self, step: Step) -> list[LayerCache]:
+        own = self._own[:, :, : step.self_mask.size(3)]
+        # Detached, or with gradients on, autograd would refuse to write into one buffer's views.
+        return [
+            LayerCache(o.detach(), m.detach(), step.slots)
+            for o, m in zip(own, self._memory, strict=True)
+        ]
+
+    def ungrouped(self, y: Tensor) -> Tensor:
+        """(groups, group size, any) to a new (rows, 1, any), in the order of the search."""
+        return y.flatten(0, 1).index_select(0, self._rows).unsqueeze(1)
 
     def reorder(self, new_order: Tensor) -> None:
         """Make row i continue what was row `new_order[i]`."""
-        unmoved = torch.arange(self._groups, device=new_order.device)
         self._ancestry = self._ancestry.index_select(0, new_order)
-        old_groups = new_order // self.group_size
-        self.group_size = _group_size(old_groups)
-        kept = old_groups[:: self.group_size]
-        if not torch.equal(kept, unmoved):
-            if self.memory_mask is not None:
-                self.memory_mask = self.memory_mask.index_select(0, kept)
-            for layer in self.layers:
-                layer.keep(kept)
+        groups = self._rows.index_select(0, new_order) // self.group_size
+        runs, lengths = torch.unique_consecutive(groups.cpu(), return_counts=True)
+        if set(lengths.tolist()) == {self.group_size} and len(set(runs.tolist())) == len(runs):
+            # A beam search always comes here, and moves nothing.
+            self._place(groups)
+        else:
+            self.group_size = _group_size(groups)
+            self._move(groups[:: self.group_size])
+
+    def _grouped(self, rows: Tensor) -> Tensor:
+        """(rows, any) to (groups, group size, any), with zeros in idle groups."""
+        grouped = rows.new_zeros(self._own.size(1), self.group_size, rows.size(1))
+        grouped.flatten(0, 1).index_copy_(0, self._rows, rows)
+        return grouped
+
+    def _groups_for(self, live: int) -> int:
+        return _doubled(_FEWEST_GROUPS, live) if self.for_graphs else live
+
+    def _close_gaps(self) -> None:
+        """Move the last groups into those of finished sentences, and leave the others in place."""
+        size, used = self.group_size, self._ancestry.size(1)
+        groups = (self._rows[::size] // size).tolist()
+        gaps = set(range(len(groups))).difference(groups)
+        for index, old in enumerate(groups):
+            if old >= len(groups):
+                new = groups[index] = gaps.pop()
+                self._own[:, new, :used] = self._own[:, old, :used]
+                self._memory[:, new] = self._memory[:, old]
+                self._memory_mask[new] = self._memory_mask[old]
+        self._own, self._memory = self._own[:, : len(groups)], self._memory[:, : len(groups)]
+        self._memory_mask = self._memory_mask[: len(groups)]
+        self._place(self._rows.new_tensor(groups).repeat_interleave(size))
+
+    def _place(self, groups: Tensor) -> None:
+        """Note where each row of the search lies, given its group, (rows,)."""
+        in_group = torch.arange(len(groups), device=groups.device) % self.group_size
+        self._rows = groups * self.group_size + in_group
+
+    def _move(self, kept: Tensor) -> None:
+        """Lay the cache out anew for the groups `kept`, with room for another step."""
+        used = self._ancestry.size(1)
+        own, memory = (
+            self._own[:, :, :used].index_select(1, kept),
+            self._memory.index_select(1, kept),
+        )
+        # So that the workspace can free a buffer before it makes a larger one.
+        del self._own, self._memory
+        self._allocate(self._memory_mask.index_select(0, kept))
+        self._own[:, : len(kept), :used], self._memory[:, : len(kept)] = own, memory
+
+    def _allocate(self, memory_mask: Tensor) -> None:
+        live, source = len(memory_mask), memory_mask.size(3)
+        groups, depth, width = self._groups_for(live), self._spec.depth, 2 * self._spec.width
+        steps = math.ceil(self._ancestry.size(1) / self.group_size) + 1
+        # A graph attends to every slot, but a CPU doesn't pay for those that it never touches.
+        fewest = _FEWEST_STEPS * (4 if memory_mask.is_cpu and not self.for_graphs else 1)
+        slots = self.group_size * _doubled(fewest, steps)
+        padded = _doubled(_SHORTEST_SOURCE, source) if self.for_graphs and source else source
+        self._own = self.workspace.tensor("own", memory_mask, depth, groups, slots, width)
+        self._memory = self.workspace.tensor("memory", memory_mask, depth, groups, padded, width)
+        if self.for_graphs:
+            # A mask can't hide a NaN.
+            self._own.zero_()
+            self._memory.zero_()
+        self._memory_mask = memory_mask.new_zeros(groups, 1, 1, padded)
+        self._memory_mask[:live, ..., :source] = memory_mask
+        self._memory_mask[..., source:] = -torch.inf
+        self._rows: Tensor = torch.arange(live * self.group_size, device=memory_mask.device)
+
+
+def _doubled(size: int, least: int) -> int:
+    """The power of two `size`, doubled until it is at least `least`."""
+    return max(size, 1 << (least - 1).bit_length())
 
 
 def _group_size(labels: Tensor) -> int:

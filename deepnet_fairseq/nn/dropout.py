@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-_LEVELS = 2**16
+from ..kernels.noise import LEVELS, dropped, threshold
 
 
 class Dropout(nn.Module):
@@ -15,13 +15,18 @@ class Dropout(nn.Module):
         self.p = p
         self.owner = owner
         self.apply_during_inference = False
+        # The packed step sets this, and the mask is then a function of it.
+        self.noise: Tensor | None = None
 
     @property
     def rate(self) -> float:
         """The probability in force now."""
         return self.p if self.training or self.apply_during_inference else 0.0
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, use: int = 0) -> Tensor:
+        """`use` tells apart the calls that one pass makes."""
+        if self.noise is not None:
+            return dropped(x, self.noise, use)
         rate = self.rate
         if rate == 0:
             return x
@@ -38,7 +43,7 @@ def _scaled_mask(like: Tensor, rate: float) -> Tensor:
 
     The rate is rounded to a multiple of 2^-16, and the scale matches the rounded rate.
     """
-    dropped = min(round(rate * _LEVELS), _LEVELS - 1)
+    cut = threshold(rate)
     words = torch.empty((like.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
     levels = words.view(torch.int16)[: like.numel()].view(like.shape)
-    return levels.float().ge_(dropped - _LEVELS // 2).mul_(_LEVELS / (_LEVELS - dropped))
+    return levels.float().ge_(cut - LEVELS // 2).mul_(LEVELS / (LEVELS - cut))

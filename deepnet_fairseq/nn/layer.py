@@ -74,9 +74,9 @@ class Layer(nn.Module):
     def compute(self, layer_input: Tensor, context: Context) -> Tensor:
         """(batch, length, width) to the same shape."""
         x = layer_input
-        for sublayer, norm, join in self.sublayers():
+        for use, (sublayer, norm, join) in enumerate(self.sublayers()):
             branch = join.before_dropout(sublayer(join.branch_input(x, norm), context))
-            x = join(x, self.dropout_module(branch), norm, layer_input)
+            x = join(x, self.dropout_module(branch, use), norm, layer_input)
         return x
 
     def sublayers(self) -> list[tuple[Callable[[Tensor, Context], Tensor], nn.Module, Join]]:

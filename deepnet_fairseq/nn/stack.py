@@ -3,6 +3,7 @@
 import ctypes
 import platform
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial
 from typing import Any
 
@@ -34,6 +35,8 @@ class Stack(nn.Module):
         self.layers = nn.ModuleList(Layer(i, scheme, self.history) for i in range(spec.depth))
         self.layer_norm = scheme.stack_end()
         self.branch_ramp = scheme.branch_ramp
+        # If set, the layers' products are taken in this type, and the stream keeps its own.
+        self.matrix_dtype: torch.dtype | None = None
 
     def run_layers(
         self,
@@ -41,22 +44,30 @@ class Stack(nn.Module):
         contexts: Sequence[Context],
         states: list[Tensor] | None = None,
         is_padding: Tensor | None = None,
+        execute: Execute | None = None,
     ) -> Tensor:
         """(batch, length, width) to the same shape, with one context for each layer.
 
         A combination that feeds each decoder layer apart adds a first axis for those layers.
         Each layer's output is appended to `states`, if given. `is_padding` is (batch, length),
-        and a pass that trains needs it.
+        and a pass that trains needs it. `execute` replaces the stack's own way of running a layer.
         """
         centre = None
         if self.spec.steady and self.training and is_padding is not None:
             centre = Centring(is_padding)
         steps = [
-            partial(self._run_layer, layer, context, states, centre)
+            partial(self._run_layer, layer, context, states, centre, execute)
             for layer, context in zip(self.layers, contexts, strict=True)
         ]
-        x = self.history(x, steps)
+        with self._precision(x):
+            x = self.history(x, steps)
         return x if self.layer_norm is None else self.layer_norm(x)
+
+    def _precision(self, x: Tensor) -> AbstractContextManager[Any]:
+        if self.matrix_dtype is None:
+            return nullcontext()
+        # A cast that autocast kept for later would be missing from a CUDA graph.
+        return torch.autocast(x.device.type, self.matrix_dtype, cache_enabled=False)
 
     def _run_layer(
         self,
@@ -64,13 +75,14 @@ class Stack(nn.Module):
         context: Context,
         states: list[Tensor] | None,
         centre: Centring | None,
+        execute: Execute | None,
         x: Tensor,
     ) -> Tensor:
         # A decoder centres below each layer, so that its top layer gets the mean gradient, from
         # which it learns the tokens' frequencies.
         if centre and self.spec.side is Side.DECODER:
             x = centre(x)
-        x = layer(x, context, self._execution(context))
+        x = layer(x, context, execute or self._execution(context))
         if centre and self.spec.side is Side.ENCODER:
             x = centre(x)
         if states is not None:
@@ -84,7 +96,7 @@ class Stack(nn.Module):
             return execute
         if self.spec.compile_backend is not None:
             execute = _compiled(self.spec.compile_backend)
-        return partial(_recomputed, execute) if self.spec.checkpoint_activations else execute
+        return partial(recomputed, execute) if self.spec.checkpoint_activations else execute
 
 
 @cache
@@ -93,7 +105,7 @@ def _compiled(backend: str) -> Execute:
     return torch.compile(Layer.compute, backend=backend, dynamic=True)
 
 
-def _recomputed(execute: Execute, layer: Layer, x: Tensor, context: Context) -> Tensor:
+def recomputed(execute: Execute, layer: Layer, x: Tensor, context: Context) -> Tensor:
     """Keeps only the layer's input, and runs the layer again for its gradients."""
 
     def run(layer_input: Tensor) -> Tensor:
@@ -101,4 +113,5 @@ def _recomputed(execute: Execute, layer: Layer, x: Tensor, context: Context) -> 
             _malloc_trim(0)
         return execute(layer, layer_input, context)
 
-    return checkpoint(run, x, use_reentrant=False)
+    # A packed layer uses no generator, whose state a CUDA graph couldn't put back.
+    return checkpoint(run, x, use_reentrant=False, preserve_rng_state=context.self_spans is None)

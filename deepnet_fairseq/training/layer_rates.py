@@ -51,19 +51,7 @@ def norm_share(spec: StackSpec) -> float:
 
 def at_layer_rates(optimizer: Any, trainer: Any, model: Any) -> Any:
     """The `step` of the trainer's innermost `optimizer`, moving each weight at its share."""
-    _require_support(trainer.cfg)
-    if (size := trainer.cfg.dataset.batch_size) in (1, 2):
-        logger.warning(
-            f"--steady takes a mean over the tokens of each pass, and with --batch-size {size} "
-            "that removes much of what a sentence teaches; to save memory, prefer "
-            "--checkpoint-activations and a larger batch"
-        )
-    for stack in model.stacks:
-        logger.info(
-            f"--steady multiplies the rate in the {stack.side.value}'s layers: queries and keys "
-            f"by 1, any LNs by {norm_share(stack.spec):.3g}, "
-            f"and the rest by {weight_share(stack.spec):.3g}"
-        )
+    _announce(trainer.cfg, model)
     spans = _optimized_spans(trainer, _module_shares(model))
     step = optimizer.step
     shares = {tensor: runs[0][1] if len(runs) == 1 else 1.0 for tensor, runs in spans.items()}
@@ -75,6 +63,31 @@ def at_layer_rates(optimizer: Any, trainer: Any, model: Any) -> Any:
             return step(*args, **kwargs)
 
     return slowed_step
+
+
+def fill_shares(cfg: Any, model: Any, places: dict[Tensor, Tensor]) -> None:
+    """Write each weight's share into `places`, which has a tensor shaped like each parameter."""
+    _announce(cfg, model)
+    for module, blocks in _module_shares(model).items():
+        for weight in module.parameters(recurse=False):
+            for part, share in zip(places[weight].view(len(blocks), -1), blocks, strict=True):
+                part.fill_(share)
+
+
+def _announce(cfg: Any, model: Any) -> None:
+    _require_support(cfg)
+    if (size := cfg.dataset.batch_size) in (1, 2):
+        logger.warning(
+            f"--steady takes a mean over the tokens of each pass, and with --batch-size {size} "
+            "that removes much of what a sentence teaches; to save memory, prefer "
+            "--checkpoint-activations and a larger batch"
+        )
+    for stack in model.stacks:
+        logger.info(
+            f"--steady multiplies the rate in the {stack.side.value}'s layers: queries and keys "
+            f"by 1, any LNs by {norm_share(stack.spec):.3g}, "
+            f"and the rest by {weight_share(stack.spec):.3g}"
+        )
 
 
 def _require_support(cfg: Any) -> None:

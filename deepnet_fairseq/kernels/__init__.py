@@ -1,0 +1,1 @@
+"""What runs differently on a GPU, each beside its plain PyTorch twin."""

@@ -1,0 +1,1 @@
+"""`fairseq-train --packed`: one shape for every batch, flat weights, and compiled layers."""

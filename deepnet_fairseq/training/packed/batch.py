@@ -1,0 +1,66 @@
+"""A padded batch, rewritten on the host with its sentences end to end."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ...errors import DataError
+from ...kernels.spans import GridSpans, Layout, RowSpans, Spans
+
+# A multiple of this suits both the matrix products and the attention kernel's tiles.
+_ROW_MULTIPLE = 64
+
+
+class Rows(NamedTuple):
+    """One stack's input. `tokens` and `positions` are (1, rows), and end in padding."""
+
+    tokens: Tensor
+    positions: Tensor
+    spans: Spans
+
+
+class PackedBatch(NamedTuple):
+    """`target` is (decoder rows,). `noise` has a row for each dropout."""
+
+    encoder: Rows
+    decoder: Rows
+    cross_spans: Spans
+    target: Tensor
+    noise: Tensor
+
+
+def capacity(max_tokens: int) -> int:
+    """The rows that hold either side of any batch."""
+    return -(-max_tokens // _ROW_MULTIPLE) * _ROW_MULTIPLE
+
+
+def pack(
+    inputs: dict[str, Any], target: Tensor, noise: Tensor, pad: int, rows: int | None
+) -> PackedBatch:
+    """From a model's `inputs` and their `target`, each (batch, length) and padded on any side.
+
+    With `rows`, no shape depends on the batch. Without, there are as many rows as tokens.
+    """
+    kind: Any = GridSpans if rows is None else RowSpans
+
+    def side(tokens: Tensor, causal: bool, *aligned: Tensor) -> tuple[Any, ...]:
+        is_real = tokens.ne(pad)
+        count = int(is_real.sum())
+        # torch.compile would compile anew for a size of 1.
+        layout = Layout(is_real.sum(1), rows or max(2, count))
+        if count > layout.rows:
+            raise DataError(
+                f"--packed has {rows} rows, and the task made a batch of {count} tokens; its "
+                "dataset must report its sentences' full lengths to --max-tokens"
+            )
+        own_tokens, positions, *others = (
+            torch.nn.functional.pad(padded[is_real], (0, layout.rows - count), value=pad)
+            for padded in (tokens, is_real.cumsum(1) + pad, *aligned)
+        )
+        spans = kind.between(layout, layout, causal)
+        return layout, Rows(own_tokens[None], positions[None], spans), *others
+
+    sources, encoder = side(inputs["src_tokens"], False)
+    targets, decoder, target = side(inputs["prev_output_tokens"], True, target)
+    return PackedBatch(encoder, decoder, kind.between(targets, sources), target, noise)
