@@ -124,7 +124,7 @@ def decode_trained(run: Run) -> Rows:
 
 
 def decoding_rows(run: Run, size: str, exports: dict[str, str | None]) -> Rows:
-    """The pre-norm `run.checkpoint` in stock's model, in ours, and exported with each quantisation."""
+    """A pre-norm checkpoint in stock's model, in ours, and in each of the `exports`."""
     assert run.checkpoint is not None
     weights = read_checkpoint(run.checkpoint)["model"]
     stock, ours = (

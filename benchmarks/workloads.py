@@ -1,8 +1,11 @@
 """Training and decoding, set up from command-line flags as fairseq's commands set them up."""
 
 import logging
+import multiprocessing
 import warnings
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -132,19 +135,16 @@ class Decoding(Workload):
 
 
 class ExportedDecoding:
-    """The batches of `like`, through an export of `checkpoint` to CTranslate2."""
+    """The batches of `like`, through an export of `checkpoint` to CTranslate2.
+
+    It runs in a process of its own. In ours, its threads would halve the speed of torch's.
+    """
 
     def __init__(
         self, setting: Setting, checkpoint: Path, quantization: str | None, like: Decoding
     ) -> None:
-        with TemporaryDirectory() as scratch:
-            folder = Path(scratch, "exported")
-            Exporter(checkpoint, setting.data, "valid").to_ctranslate2(folder, quantization)
-            on_cpu = setting.device == "cpu"
-            search = engines.Decoding(
-                **_SEARCH, cpu=on_cpu, precision=None if on_cpu else "float16"
-            )
-            self._engine = engines.CTranslate2Engine(DataFolder.open(folder), (None, None), search)
+        self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        self._opening = setting, checkpoint, quantization
         self._dictionary = like.task.target_dictionary
         pad = like.task.source_dictionary.pad()
         self._batches = [
@@ -154,10 +154,24 @@ class ExportedDecoding:
         self._texts: list[str] = []
 
     def __call__(self, _: int) -> int:
-        self._texts = [text for batch in self._batches for text in self._engine.translate(batch)]
+        self._texts = self._process.submit(_translate, self._opening, self._batches).result()
         return len(self._texts)
 
     @property
     def translations(self) -> list[list[int]]:
         encode = self._dictionary.encode_line
         return [encode(text, add_if_not_exist=False).tolist() for text in self._texts]
+
+
+def _translate(opening: tuple[Any, ...], batches: list[list[list[int]]]) -> list[str]:
+    return [text for batch in batches for text in _exported(*opening).translate(batch)]
+
+
+@cache
+def _exported(setting: Setting, checkpoint: Path, quantization: str | None) -> engines.Engine:
+    on_cpu = setting.device == "cpu"
+    search = engines.Decoding(**_SEARCH, cpu=on_cpu, precision=None if on_cpu else "float16")
+    with TemporaryDirectory() as scratch:
+        folder = Path(scratch, "exported")
+        Exporter(checkpoint, setting.data, "valid").to_ctranslate2(folder, quantization)
+        return engines.CTranslate2Engine(DataFolder.open(folder), (None, None), search)

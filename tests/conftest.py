@@ -7,7 +7,7 @@ os.environ.pop("DEEPNET_DOWNLOADS", None)
 import pytest
 import torch
 from hypothesis import settings
-from support import commands, corpus
+from support import commands, corpus, simulated_gpu
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -22,7 +22,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     if config.getoption("device") == "cpu":
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        os.environ.update(CUDA_VISIBLE_DEVICES="", TRITON_INTERPRET="1")
     elif not torch.cuda.is_available():
         raise pytest.UsageError("--device cuda: torch sees no GPU")
 
@@ -40,6 +40,14 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture
 def device(request):
     return request.config.getoption("device")
+
+
+@pytest.fixture
+def gpu(device, monkeypatch):
+    """The device, which takes a GPU's path through the code even if it is a CPU."""
+    if device == "cpu":
+        simulated_gpu.install(monkeypatch)
+    return device
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,7 @@
 """The decoder, behind fairseq's interface."""
 
 import weakref
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -43,6 +44,10 @@ class Decoder(TokenStack, FairseqIncrementalDecoder):
 
     def make_generation_fast_(self, **_: Any) -> None:
         self._idle_workspaces = []
+        # nn.Module finds a child only after a failed lookup, which a narrow model's steps feel.
+        for module in self.layers.modules():
+            if not isinstance(module, nn.ModuleList):
+                vars(module).update(module._modules)
 
     def release_workspaces(self) -> None:
         if self._idle_workspaces is not None:
@@ -102,17 +107,18 @@ class Decoder(TokenStack, FairseqIncrementalDecoder):
 
                 x = replay(cache.workspace, run, step)
                 return restore(x), {"attn": [None], "inner_states": []}
-            x, contexts = (
-                step.x,
-                self._step_contexts(cache, step, encoder_out if is_first else None),
-            )
+            x = step.x
+            contexts = self._step_contexts(cache, step, encoder_out if is_first else None)
 
         alignments: list[Tensor] = []
         if wants_attention or alignment_layer is not None:
             layer = -1 if alignment_layer is None else alignment_layer
             contexts[layer] = replace(contexts[layer], alignments=alignments)
         states = [x] if return_all_hiddens else None
-        x = self.run_layers(x, contexts, states, is_padding)
+        # A step is mostly small operations, which cost less in inference mode.
+        is_lean = incremental_state is not None and self._idle_workspaces is not None
+        with torch.inference_mode() if is_lean and not torch.is_grad_enabled() else nullcontext():
+            x = self.run_layers(x, contexts, states, is_padding)
 
         attention = None
         if alignments and encoder_out is not None:
@@ -148,9 +154,8 @@ class Decoder(TokenStack, FairseqIncrementalDecoder):
         else:
             sentences, is_padding = encoder_out["sentences"], encoder_out["encoder_padding_mask"][0]
         mask = padding_mask(is_padding, self.matrix_dtype or self.embed_tokens.weight.dtype)
-        # Memory that has been part of an autograd graph, or made in inference mode, can't be reused.
-        is_reusable = not (torch.is_grad_enabled() or torch.is_inference_mode_enabled())
-        idle = self._idle_workspaces if is_reusable else None
+        # A later search couldn't write to memory that was made in inference mode.
+        idle = None if torch.is_inference_mode_enabled() else self._idle_workspaces
         workspace = idle.pop() if idle else Workspace()
         for_graphs = idle is not None and can_replay(self, tokens.device)
         cache = DecodingCache(workspace, self.spec, sentences, mask, for_graphs)

@@ -1,6 +1,6 @@
 """Multi-head attention."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -95,7 +95,8 @@ class SelfAttention(Attention):
             return self.attend_within(context.self_spans, *packed.split([width, 2 * width], 2))
         query, key, value = self.split_heads(packed)
         if context.cache is not None:
-            key, value = self.split_heads(context.cache.extend(packed[..., x.size(2) :]))
+            context.cache.store(packed[..., x.size(2) :])
+            key, value = context.cache.own
         return self.attend(query, key, value, context.self_mask, context.causal)
 
 
@@ -114,16 +115,15 @@ class CrossAttention(Attention):
             key_value = self.kv_proj(context.memory)
             return self.attend_within(context.memory_spans, self.q_proj(x), key_value)
         (query,) = self.split_heads(self.q_proj(x))
-        key, value = self.split_heads(self._project_memory(context))
+        key, value = self._project_memory(context)
         if context.alignments is not None:
             scores = (query * self.head_width**-0.5) @ key.transpose(2, 3) + context.memory_mask
             context.alignments.append(scores.softmax(dim=-1, dtype=torch.float32))
         return self.attend(query, key, value, context.memory_mask)
 
-    def _project_memory(self, context: Context) -> Tensor:
+    def _project_memory(self, context: Context) -> Sequence[Tensor]:
         if context.cache is None:
-            return self.kv_proj(context.memory)
+            return self.split_heads(self.kv_proj(context.memory))
         if context.memory is not None:
-            groups, source, _ = context.memory.shape
-            context.cache.memory[:groups, :source] = self.kv_proj(context.memory)
+            context.cache.store_memory(self.kv_proj(context.memory))
         return context.cache.memory

@@ -2,7 +2,8 @@
 
 The rows of a batch come in equal groups, one for each sentence's beam. A group shares its keys and
 values: the memory's are computed once, and the decoder's own are never moved when the beam is
-reordered. A mask instead tells each row which of its group's slots belong to its ancestors.
+reordered. A mask instead tells each row which of its group's slots belong to its ancestors. A slot
+that no row descends from is used again, so a beam needs little more room than one hypothesis.
 """
 
 import math
@@ -10,11 +11,12 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from .spec import StackSpec
 
 # The smallest sizes of a cache. Each larger one is twice the last, so a few graphs serve them all.
-_FEWEST_GROUPS, _FEWEST_STEPS, _SHORTEST_SOURCE = 16, 16, 32
+_FEWEST_GROUPS, _FEWEST_SLOTS, _SHORTEST_SOURCE = 16, 64, 32
 
 
 class Workspace:
@@ -39,22 +41,31 @@ class Workspace:
 
 
 class LayerCache(NamedTuple):
-    """One layer's keys beside values, (groups, slots or source, 2 * width), and the step's slots."""
+    """One layer's part of the cache. `own` and `memory` are each its keys and its values.
 
-    own: Tensor
-    memory: Tensor
+    Those are views, (groups, heads, slots or source, head width), of `own_rows`,
+    (groups * slots, 2 * width), and of `memory_rows`, (groups, source, 2 * width).
+    """
+
+    own_rows: Tensor
+    memory_rows: Tensor
+    own: tuple[Tensor, Tensor]
+    memory: tuple[Tensor, Tensor]
     slots: Tensor
 
-    def extend(self, new: Tensor) -> Tensor:
-        """Store `new`, (groups, group size, 2 * width), and return all of the decoder's own."""
-        return self.own.index_copy_(1, self.slots, new.to(self.own.dtype))
+    def store(self, new: Tensor) -> None:
+        """This step's keys beside its values, (groups, group size, 2 * width)."""
+        self.own_rows.index_copy_(0, self.slots, new.detach().flatten(0, 1).to(self.own_rows.dtype))
+
+    def store_memory(self, projected: Tensor) -> None:
+        self.memory_rows[: len(projected), : projected.size(1)] = projected.detach()
 
 
 class Step(NamedTuple):
     """All that differs between two steps on a cache of one size.
 
-    `x` is (groups, group size, width), and `slots` is (group size,). The masks are additive,
-    (groups, 1, group size, slots) and (groups, 1, 1, source).
+    `x` is (groups, group size, width), and `slots` has each row's place in `own_rows`. The masks are
+    additive, (groups, 1, group size, slots) and (groups, 1, 1, source).
     """
 
     x: Tensor
@@ -82,35 +93,42 @@ class DecodingCache:
         self.workspace, self.for_graphs, self._spec = workspace, for_graphs, spec
         self.group_size = _group_size(sentences)
         self._ancestry = memory_mask.new_empty(len(sentences), 0)
-        self._allocate(memory_mask[:: self.group_size])
+        self._allocate(memory_mask[:: self.group_size], self.group_size)
 
     @property
     def is_empty(self) -> bool:
         return self._ancestry.size(1) == 0
 
     def advance(self, x: Tensor) -> Step:
-        """Give each row a new slot. `x` is (rows, 1, width)."""
+        """Give each row a free slot. `x` is (rows, 1, width)."""
         size, used = self.group_size, self._ancestry.size(1)
         live = len(self._rows) // size
+        ancestry = pad(self._ancestry, (0, size), value=-torch.inf)
+        is_taken = ancestry.view(live, size, -1).amax(1).eq(0)
+        slots = is_taken.byte().argsort(dim=1, stable=True)[:, :size].reshape(-1, 1)
+        needed = max(used, int(slots.max()) + 1)
         is_too_wide = self._groups_for(live) < self._own.size(1)
-        if used + size > self._own.size(2) or (is_too_wide and self.for_graphs):
-            self._move(self._rows[::size] // size)
+        if needed > self._own.size(2) or (is_too_wide and self.for_graphs):
+            self._move(self._rows[::size] // size, needed)
         elif is_too_wide:
             self._close_gaps()
-        own_slot = self._ancestry.new_full((size, size), -torch.inf).fill_diagonal_(0)
-        self._ancestry = torch.cat([self._ancestry, own_slot.repeat(live, 1)], dim=1)
-        seen = self._own.size(2) if self.for_graphs else used + size
-        mask = torch.nn.functional.pad(self._ancestry, (0, seen - used - size), value=-torch.inf)
-        slots = torch.arange(used, used + size, device=x.device)
-        return Step(self._grouped(x[:, 0]), self._grouped(mask)[:, None], self._memory_mask, slots)
+        self._ancestry = mask = ancestry.scatter_(1, slots, 0.0)[:, :needed]
+        groups, room = self._own.shape[1:3]
+        if self.for_graphs:
+            mask = pad(mask, (0, room - needed), value=-torch.inf)
+        elif needed > used:
+            self._own[:, :, used:needed] = 0
+        starts = torch.arange(0, groups * room, room, device=x.device)
+        places = (self._grouped(slots) + starts[:, None, None]).flatten()
+        return Step(self._grouped(x[:, 0]), self._grouped(mask)[:, None], self._memory_mask, places)
 
     def layers(self, step: Step) -> list[LayerCache]:
-        own = self._own[:, :, : step.self_mask.size(3)]
-        # Detached, or with gradients on, autograd would refuse to write into one buffer's views.
-        return [
-            LayerCache(o.detach(), m.detach(), step.slots)
-            for o, m in zip(own, self._memory, strict=True)
-        ]
+        def keys_and_values(rows: Tensor) -> Any:
+            return zip(*rows.unflatten(3, (2, self._spec.heads, -1)).permute(3, 0, 1, 4, 2, 5))
+
+        seen = keys_and_values(self._own[:, :, : step.self_mask.size(3)])
+        parts = self._own.flatten(1, 2), self._memory, seen, keys_and_values(self._memory)
+        return [LayerCache(*own, step.slots) for own in zip(*parts, strict=True)]
 
     def ungrouped(self, y: Tensor) -> Tensor:
         """(groups, group size, any) to a new (rows, 1, any), in the order of the search."""
@@ -126,7 +144,7 @@ class DecodingCache:
             self._place(groups)
         else:
             self.group_size = _group_size(groups)
-            self._move(groups[:: self.group_size])
+            self._move(groups[:: self.group_size], self._ancestry.size(1))
 
     def _grouped(self, rows: Tensor) -> Tensor:
         """(rows, any) to (groups, group size, any), with zeros in idle groups."""
@@ -157,8 +175,8 @@ class DecodingCache:
         in_group = torch.arange(len(groups), device=groups.device) % self.group_size
         self._rows = groups * self.group_size + in_group
 
-    def _move(self, kept: Tensor) -> None:
-        """Lay the cache out anew for the groups `kept`, with room for another step."""
+    def _move(self, kept: Tensor, slots: int) -> None:
+        """Lay the cache out anew for the groups `kept`, with at least `slots` slots in each."""
         used = self._ancestry.size(1)
         own, memory = (
             self._own[:, :, :used].index_select(1, kept),
@@ -166,21 +184,18 @@ class DecodingCache:
         )
         # So that the workspace can free a buffer before it makes a larger one.
         del self._own, self._memory
-        self._allocate(self._memory_mask.index_select(0, kept))
+        self._allocate(self._memory_mask.index_select(0, kept), slots)
         self._own[:, : len(kept), :used], self._memory[:, : len(kept)] = own, memory
 
-    def _allocate(self, memory_mask: Tensor) -> None:
+    def _allocate(self, memory_mask: Tensor, slots: int) -> None:
         live, source = len(memory_mask), memory_mask.size(3)
         groups, depth, width = self._groups_for(live), self._spec.depth, 2 * self._spec.width
-        steps = math.ceil(self._ancestry.size(1) / self.group_size) + 1
-        # A graph attends to every slot, but a CPU doesn't pay for those that it never touches.
-        fewest = _FEWEST_STEPS * (4 if memory_mask.is_cpu and not self.for_graphs else 1)
-        slots = self.group_size * _doubled(fewest, steps)
+        slots = _doubled(_FEWEST_SLOTS, slots)
         padded = _doubled(_SHORTEST_SOURCE, source) if self.for_graphs and source else source
         self._own = self.workspace.tensor("own", memory_mask, depth, groups, slots, width)
         self._memory = self.workspace.tensor("memory", memory_mask, depth, groups, padded, width)
+        # Whatever attention reads must be cleared first, as a mask can't hide a NaN.
         if self.for_graphs:
-            # A mask can't hide a NaN.
             self._own.zero_()
             self._memory.zero_()
         self._memory_mask = memory_mask.new_zeros(groups, 1, 1, padded)

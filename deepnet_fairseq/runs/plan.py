@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ..corpus.folder import MANIFEST, DataFolder
 from ..errors import ConfigError
-from .settings import Settings
+from .settings import Settings, gpus_have_bfloat16
 
 logger = logging.getLogger(__name__)
 
@@ -19,6 +19,13 @@ Command = list[str]
 
 _NAMED_SET = re.compile(r"([\w-]+)=(.*)", re.DOTALL)
 _ARCHIVE = re.compile(r"(.*\.(zip|tar|tgz|tar\.gz))/")
+_PRECISIONS = "--packed --bf16-autocast --amp --fp16 --memory-efficient-fp16"
+_NEED_FP16 = "--cpu-offload --fp32-reduce-scatter"
+# What marks an --arch as ours. The table of them would load torch.
+_OUR_METHODS = (
+    "_(deepnorm|prenorm|postnorm|dlcl|dsinit|admin|b2t|subln|normformer|branchnorm|rezero|[rt]fixup"
+    "|average|dense|fusion|transparent)"
+)
 # GENERATE_FLAGS may hold these, which shaped only fairseq-generate's loading and printing.
 _WITHOUT_EFFECT = """--quiet --nbest --num-workers --log-format --log-interval --no-progress-bar
     --scoring --sacrebleu --print-alignment --remove-bpe --post-process --tokenizer
@@ -124,7 +131,12 @@ def plan_recipe(settings: Settings, root: Path, extra: Command) -> Plan:
         evaluations=_evaluations(settings, folder),
         ensemble=[Path(path) for path in other_models.split(":") if path],
         max_epoch=settings.max_epoch,
-        identity=[*method, *extra, *budget, "data", data_checksum(data)],
+        identity=[
+            *(word for word in method + extra if word != "--packed"),
+            *budget,
+            "data",
+            data_checksum(data),
+        ],
         average=settings.average,
         monitor_may_stop=settings.monitor == "stop",
         is_first_node=settings.node_rank == 0,
@@ -213,9 +225,23 @@ def _batch_flags(settings: Settings, extra: Command) -> Command:
         --update-freq {passes} --distributed-world-size {workers}"""
     if not settings.gpus:
         flags += " --cpu --distributed-backend gloo --ddp-backend legacy_ddp --num-workers 0"
-    elif not {"--bf16-autocast", "--amp"} & {*settings.model_flags, *extra}:
-        flags += " --fp16"
+    else:
+        flags += _precision(settings, ["--arch", settings.arch, *settings.model_flags, *extra])
     return flags.split()
+
+
+def _precision(settings: Settings, given: Command) -> str:
+    """On GPUs, a mixed precision with a float32 stream, as --fp16 rounds small branches away."""
+    names = flag_names(given)
+    if names & set(_PRECISIONS.split()):
+        return ""
+    if names & set(_NEED_FP16.split()):
+        return " --fp16"
+    # Only our models take --monitor-health. Without it, this may be one of fairseq's.
+    arch = _split_flags(tuple(given), "--arch", "?")[0]["--arch"]
+    if settings.monitor == "off" and not re.search(_OUR_METHODS, arch):
+        return " --fp16"
+    return " --bf16-autocast" if gpus_have_bfloat16() else " --amp"
 
 
 def _length_flags(settings: Settings, data: Path) -> Command:

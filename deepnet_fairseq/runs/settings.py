@@ -47,10 +47,19 @@ def visible_gpus() -> list[str]:
     """The GPUs' names for CUDA_VISIBLE_DEVICES, found without loading torch."""
     if (chosen := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         return [name for name in chosen.split(",") if name and not name.startswith("-")]
+    return re.findall(r"^GPU (\d+)", _nvidia_smi("-L"), re.MULTILINE)
+
+
+def gpus_have_bfloat16() -> bool:
+    """False if this machine has a GPU from before compute capability 8.0."""
+    listing = _nvidia_smi("--query-gpu=compute_cap", "--format=csv,noheader")
+    return all(int(major) >= 8 for major in re.findall(r"^(\d+)\.", listing, re.MULTILINE))
+
+
+def _nvidia_smi(*flags: str) -> str:
     if not shutil.which("nvidia-smi"):
-        return []
-    listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True)
-    return re.findall(r"^GPU (\d+)", listing.stdout, re.MULTILINE)
+        return ""
+    return subprocess.run(["nvidia-smi", *flags], capture_output=True, text=True).stdout
 
 
 @dataclass(frozen=True)

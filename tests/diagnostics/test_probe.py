@@ -3,6 +3,7 @@ import re
 
 import pytest
 from support.commands import TRAINING, refusal, run, train
+from support.methods import write_hungry_method
 
 
 def probes(folder):
@@ -50,3 +51,10 @@ def test_depths_are_compared_and_a_divergence_is_a_finding(data, tmp_path):
 )
 def test_a_mistake_is_named(flags, cause, data, tmp_path):
     assert cause in refusal("deepnet probe", data, "--out", tmp_path, flags)
+
+
+@pytest.mark.parametrize("packed", ["", "--packed --compile-layers eager"])
+def test_running_out_of_memory_ends_the_probe(packed, data, tmp_path):
+    method = write_hungry_method(tmp_path, "torch.is_grad_enabled()")
+    flags = f"--residual-scheme hungry {packed} --user-dir", method, "--out", tmp_path / "out"
+    assert "ran out of memory" in refusal("deepnet probe", data, TRAINING, *flags)

@@ -1,13 +1,15 @@
-import json
 import math
+import shlex
 
 import pytest
 import torch
 from support.commands import (
     ROOT,
+    TRAINING,
     assert_same_weights,
     generate,
     load,
+    logged,
     run,
     run_fresh,
     tagged,
@@ -19,11 +21,6 @@ LAST = "checkpoint_last.pt"
 DROPOUT = "--dropout 0.1 --attention-dropout 0.1 --activation-dropout 0.1"
 FAST = "--optimizer deepnet_adam --criterion deepnet_cross_entropy"
 PRE = "--encoder-normalize-before --decoder-normalize-before"
-
-
-def logged(result, tag, name):
-    lines = [line for line in result.stdout.splitlines() if f"| {tag} |" in line]
-    return [float(json.loads(line[line.index("{") :])[name]) for line in lines]
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
@@ -168,3 +165,41 @@ def test_hydra_honours_the_preset_and_overrides(data, tmp_path):
 def test_hydra_shows_the_real_error(data, tmp_path):
     errors = hydra_train(data, tmp_path, "+model.encoder_layerdrop=0.1", ok=False).stderr
     assert "encoder_layerdrop" in errors and "etype" not in errors
+
+
+HALF = "--fp16 --fp16-no-flatten-grads --fp16-init-scale 1"
+
+
+def test_a_mixed_precision_checkpoint_validates_in_half_precision(data, tmp_path):
+    result = train(data, tmp_path, "--bf16-autocast")
+    flags = "--user-dir deepnet_fairseq --fp16 --cpu --max-tokens 200 --log-format json --path"
+    validated = run("fairseq-validate", data, flags, tmp_path / LAST)
+    loss = logged(validated, "valid", "valid_loss")[-1]
+    assert loss == pytest.approx(logged(result, "valid", "valid_loss")[-1], abs=0.02)
+    refused = train(data, tmp_path / "both", "--bf16-autocast --fp16", ok=False)
+    assert "--bf16-autocast contradicts --fp16" in refused.stderr
+
+
+def test_a_run_keeps_its_moments_through_every_precision(data, tmp_path):
+    """As when it moves between a CPU and a GPU. "--fp16" alone flattens the optimiser's state."""
+    # fairseq files that flat tensor under the GPU's index, which a CPU's tensors give as None.
+    code = "import torch; from fairseq_cli.train import cli_main; "
+    code += "torch.cuda.current_device = lambda: None; cli_main()"
+    flags = "--dropout 0 --adam-eps 1e-4 --max-update"
+    train(data, tmp_path / "whole", flags, "7")
+    train(data, tmp_path / "parts", flags, "1")
+    flat = "python -c", shlex.quote(code), data, TRAINING, "--fp16 --fp16-init-scale 1 --save-dir"
+    run(*flat, tmp_path / "parts", flags, "2")
+    assert len(load(tmp_path / "parts" / LAST)["last_optimizer_state"]["state"]) == 1
+    ways = "--bf16-autocast", HALF, "--amp", "--memory-efficient-fp16 --fp16-init-scale 1"
+    for stop, way in enumerate([*ways, "--optimizer deepnet_adam"], 3):
+        train(data, tmp_path / "parts", way, flags, str(stop))
+    whole, parts = (load(tmp_path / n / LAST)["last_optimizer_state"] for n in ("whole", "parts"))
+    assert {own["step"] for own in parts["state"].values()} == {7}
+    for name in ("exp_avg", "exp_avg_sq"):
+        one, other = (
+            torch.cat([s[name].flatten() for s in o["state"].values()]) for o in (whole, parts)
+        )
+        assert (one - other).norm() < 0.03 * one.norm()
+    refused = train(data, tmp_path / "parts", "--optimizer sgd --max-update 9", ok=False)
+    assert "Optimizer does not match" in refused.stderr

@@ -1,6 +1,9 @@
+import re
+
 import pytest
 from support.commands import generate, refusal, run, tagged, train
 from support.corpus import lines, pairs, write_pair
+from support.methods import write_hungry_method
 
 
 @pytest.fixture(scope="module")
@@ -117,3 +120,20 @@ def test_mistakes(translate, data, text, tmp_path):
     assert "absent.pt" in refusal("deepnet translate absent.pt --data", data)
     run("deepnet prepare -s en -t de --vocab-size 30 --train", text / "train", "--out", tmp_path)
     assert "the folder that it was trained on" in refusal(*translate, "--data", tmp_path)
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16", "float16"])
+def test_each_precision_translates(precision, translate):
+    result = run(*translate, "--precision", precision, stdin="two six.\nthree one five.")
+    assert result.stdout == "zwei sechs.\ndrei eins fünf.\n"
+    assert "contradicts" in refusal(*translate, "--fp16 --precision", precision)
+
+
+def test_a_batch_that_runs_out_of_memory_is_halved(translate, text, tmp_path):
+    source = (text / "test.en").read_bytes()
+    method = write_hungry_method(tmp_path / "small", "len(stream) > 6", "deepnorm")
+    result = run(*translate, "--user-dir", method, stdin=source)
+    assert result.stdout == run(*translate, stdin=source).stdout
+    assert re.findall(r"going on with --batch-size (\d+)", result.stderr) == ["10", "5"]
+    method = write_hungry_method(tmp_path / "none", "True", "deepnorm")
+    assert "doesn't fit in memory" in refusal(*translate, "--user-dir", method, stdin=source)

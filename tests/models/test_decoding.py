@@ -1,10 +1,25 @@
+import copy
+import itertools
+
 import pytest
 import torch
+from fairseq.sequence_generator import SequenceGenerator
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.models import VARIANTS, VOCABULARY, batch, build, perturbed
+from support.models import (
+    EOS,
+    PAD,
+    VARIANTS,
+    VOCABULARY,
+    batch,
+    build,
+    dictionary,
+    padded,
+    perturbed,
+    sentences,
+)
 
-from deepnet_fairseq.errors import ConfigError
+from deepnet_fairseq.errors import ConfigError, MismatchError
 
 pytestmark = pytest.mark.quick
 
@@ -66,3 +81,108 @@ def test_dropout_is_retained_in_the_named_modules_only():
         build("deepnorm").make_generation_fast_(
             retain_dropout=True, retain_dropout_modules=["Decoder"]
         )
+
+
+def searched(model, source, beam=3, longest=12):
+    generator = SequenceGenerator([model], dictionary(), beam, max_len_b=longest)
+    inputs = {"src_tokens": source, "src_lengths": source.ne(PAD).sum(1)}
+    results = generator.generate([model], {"net_input": inputs})
+    return [
+        [(h["tokens"].tolist(), pytest.approx(h["score"].item(), abs=1e-3)) for h in r]
+        for r in results
+    ]
+
+
+def for_generation(model):
+    model = copy.deepcopy(model)
+    model.make_generation_fast_()
+    return model
+
+
+def graphs_of(model):
+    (workspace,) = model.decoder._idle_workspaces
+    return workspace.graphs
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_replayed_steps_find_what_plain_ones_do(variant, gpu):
+    plain = perturbed(build(variant)).to(gpu)
+    graphed = for_generation(plain)
+    for lengths in ((5, 2, 7), (3, 9)):
+        source = padded(sentences(lengths), "left").to(gpu)
+        assert searched(graphed, source, longest=5) == searched(plain, source, longest=5)
+    assert len(graphs_of(graphed)) == 1
+
+
+def test_graphs_outlast_batches_that_grow_and_shrink_the_cache(gpu):
+    plain = perturbed(build("deepnorm")).to(gpu)
+    # Some sentences then end early, and others go on.
+    plain.decoder.output_projection.weight.data[EOS] *= 2
+    graphed = for_generation(plain)
+    batches = [padded(sentences(n), "left").to(gpu) for n in (range(1, 41), (4, 3), range(2, 22))]
+
+    def search_all():
+        for source in batches:
+            assert searched(graphed, source, 8, 30) == searched(plain, source, 8, 30)
+        return dict(graphs_of(graphed))
+
+    search_all()
+    captured = search_all()
+    assert len({sizes[0][0] for sizes in captured}) > 1 and len({s[1][3] for s in captured}) > 1
+    assert search_all() == captured
+
+
+def test_a_hook_or_dropout_keeps_a_step_out_of_graphs(gpu):
+    source, calls = batch()[0].to(gpu), []
+    hooked = for_generation(build("deepnorm").to(gpu))
+    hooked.decoder.layers[0].register_forward_hook(lambda *_: calls.append(1))
+    noisy = build("deepnorm", "--dropout 0.3").to(gpu)
+    noisy.make_generation_fast_(retain_dropout=True)
+    for model in (hooked, noisy):
+        searched(model, source)
+        assert not graphs_of(model)
+    assert len(calls) > 1
+
+
+def test_a_graph_that_computes_something_else_is_refused(gpu, monkeypatch):
+    model, count = for_generation(build("prenorm").to(gpu)), itertools.count(1)
+    monkeypatch.setattr(model.decoder.layer_norm, "forward", lambda x: x * next(count))
+    with pytest.raises(MismatchError, match="DEEPNET_NO_GRAPHS=1"):
+        searched(model, batch()[0].to(gpu))
+    monkeypatch.setenv("DEEPNET_NO_GRAPHS", "1")
+    assert len(searched(model, batch()[0].to(gpu))) == 3
+
+
+@torch.no_grad()
+def test_searches_at_once_have_their_own_caches_and_later_ones_allocate_nothing():
+    model = for_generation(perturbed(build("deepnorm")))
+    inputs = [batch((5, 5), (4, 4)) for _ in range(2)]
+    addresses = []
+    for _ in range(2):
+        states = [{}, {}]
+        for length in range(1, 5):
+            for (source, _, target), state in zip(inputs, states, strict=True):
+                encoded, tokens = model.encoder(source), target[:, :length]
+                step = model.decoder(tokens, encoded, incremental_state=state)[0]
+                torch.testing.assert_close(step, model.decoder(tokens, encoded)[0][:, -1:])
+        workspaces = [cache.workspace for own in states for cache in own.values()]
+        addresses.append({own._buffers["own"].data_ptr(): own for own in workspaces})
+        del state
+    assert len(addresses[0]) == 2 and addresses[0] == addresses[1]
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("variant", ["deepnorm", "dlcl_prenorm", "subln", "transparent"])
+def test_lowered_matrices_leave_the_stream_in_float32(variant, dtype, gpu):
+    plain = perturbed(build(variant)).to(gpu)
+    low = for_generation(plain)
+    low.lower_matrices(dtype)
+    source, _, target = (tensor.to(gpu) for tensor in batch((5, 2), (4, 4)))
+    state = {}
+    with torch.no_grad():
+        encoded, exact = low.encoder(source), plain.extract_features(source, None, target)[0]
+        steps = [
+            low.decoder.extract_features(target[:, :n], encoded, state)[0] for n in (1, 2, 3, 4)
+        ]
+    assert low.decoder.layers[0].fc1.weight.dtype == dtype and steps[-1].dtype == torch.float32
+    assert 0 < (torch.cat(steps, 1) - exact).norm() < 0.03 * exact.norm()

@@ -90,9 +90,7 @@ def test_a_training_option_that_we_lack_is_named(flags):
         from_config(configure("transformer_deepnorm_tiny", flags).model)
 
 
-@pytest.mark.parametrize(
-    "flags", ["--bf16-autocast --fp16", "--min-params-to-wrap 5", "--compile-layers magic"]
-)
+@pytest.mark.parametrize("flags", ["--min-params-to-wrap 5", "--compile-layers magic"])
 def test_a_speed_option_that_could_not_act_is_named(flags):
     with pytest.raises(ConfigError, match=flags.split()[0]):
         from_config(configure("transformer_deepnorm_tiny", flags).model)

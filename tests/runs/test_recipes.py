@@ -3,11 +3,14 @@
 import re
 
 import pytest
+from fairseq.models import ARCH_MODEL_REGISTRY
 from support.archives import write_downloads
-from support.commands import ROOT, run
+from support.commands import ROOT, run, warm_path
 
 from deepnet_fairseq.corpus.download import read_list
 from deepnet_fairseq.corpus.synthetic import write_corpus
+from deepnet_fairseq.models.architectures import ARCHITECTURES
+from deepnet_fairseq.runs import plan
 from deepnet_fairseq.runs.recipe import built_in_recipes
 from deepnet_fairseq.runs.results import means_over_languages
 
@@ -116,9 +119,31 @@ def test_tokens_an_update_hold_on_any_hardware(gpus, nodes, tmp_path):
     assert output.startswith(launcher if gpus > 1 else "fairseq-train ")
 
 
-def test_gpus_get_fp16_unless_another_precision_is_asked_for(tmp_path):
-    assert "--fp16" in dry_run("multi30k train GPUS=2", tmp_path)
-    assert "--fp16" not in dry_run("multi30k train GPUS=2 -- --bf16-autocast", tmp_path)
+@pytest.mark.parametrize(
+    ("capability", "words", "precision"),
+    [
+        ("9.0", "", ["--bf16-autocast"]),
+        ("12.0", "MONITOR=off", ["--bf16-autocast"]),
+        ("7.5", "", ["--amp"]),
+        ("9.0", "-- --fp16", ["--fp16"]),
+        ("9.0", "-- --amp", ["--amp"]),
+        ("9.0", "-- --packed", []),
+        ("9.0", "-- --ddp-backend fully_sharded --cpu-offload", ["--fp16"]),
+        ("9.0", "MONITOR=off ARCH=transformer_wmt_en_de", ["--fp16"]),
+    ],
+)
+def test_gpus_get_a_precision_with_a_float32_stream(capability, words, precision, tmp_path):
+    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho 8.0; echo {capability}\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    path = {"PATH": f"{tmp_path}:{warm_path()}"}
+    printed = run(f"deepnet run --dry-run multi30k train GPUS=2 {words}", cwd=tmp_path, env=path)
+    known = ("--bf16-autocast", "--amp", "--fp16")
+    assert [word for word in printed.stdout.split() if word in known] == precision
+
+
+def test_a_recipe_tells_each_of_our_architectures_from_fairseqs():
+    known = {name for name in ARCH_MODEL_REGISTRY if re.search(plan._OUR_METHODS, name)}
+    assert known == set(ARCHITECTURES)
 
 
 def test_the_synthetic_corpus_has_reordering_agreement_and_unseen_sentences(tmp_path):

@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import functools
+import json
 import os
 import shlex
 import subprocess
@@ -99,6 +100,11 @@ def tagged(result, tag):
     """The last field of fairseq's `tag`-N lines, in the order of N."""
     rows = [line.split("\t") for line in result.stdout.split("\n") if line.startswith(f"{tag}-")]
     return [row[-1] for row in sorted(rows, key=lambda row: int(row[0][2:]))]
+
+
+def logged(result, tag, name):
+    lines = [line for line in result.stdout.splitlines() if f"| {tag} |" in line]
+    return [float(json.loads(line[line.index("{") :])[name]) for line in lines]
 
 
 def load(path):

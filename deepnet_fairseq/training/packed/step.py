@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import Any
 
 import torch
+import torch._inductor.config
 from fairseq.modules import SinusoidalPositionalEmbedding
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map
@@ -81,7 +82,9 @@ class PackedStep:
                 (batch.encoder.spans, batch.decoder.spans, batch.cross_spans)
             ):
                 torch._dynamo.mark_dynamic(tensor, list(range(tensor.dim())))
-        with torch._dynamo.config.patch(cache_size_limit=_MOST_COMPILATIONS):
+        # Asserting each tensor's size costs a CPU time at every call, and a graph nothing.
+        asserts = torch._inductor.config.patch(size_asserts=self.rows is not None)
+        with asserts, torch._dynamo.config.patch(cache_size_limit=_MOST_COMPILATIONS):
             contexts = [Context(self_spans=batch.encoder.spans)] * encoder.spec.depth
             encoded = self._run_stack(encoder, batch.encoder, contexts)
             # Transparent attention gives each decoder layer a memory of its own.
@@ -148,7 +151,7 @@ def _give_noise(model: nn.Module, device: torch.device) -> tuple[Tensor, Tensor]
 
 
 class _Relu(torch.autograd.Function):
-    """For torch.relu the compiler stores a mask of booleans, which takes a CPU a tenth of the pass."""
+    """For torch.relu the compiler would store a mask of booleans, which a CPU does slowly."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> Tensor:

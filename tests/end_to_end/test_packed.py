@@ -1,0 +1,129 @@
+import pytest
+import torch
+from support.commands import (
+    TRAINING,
+    assert_same_weights,
+    load,
+    logged,
+    run,
+    run_fresh,
+    train,
+)
+from support.methods import write_method
+
+LAST = "checkpoint_last.pt"
+# Tracing alone, as generating code takes a minute. One test below does that too.
+PACKED = "--packed --compile-layers eager"
+# A large epsilon keeps Adam from magnifying rounding in the key biases' empty gradients.
+EXACT = "--dropout 0 --adam-eps 1e-3 --lr 0.1 --clip-norm 0.5 --weight-decay 0.1"
+TORCHRUN = """torchrun --nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0
+    --local-addr 127.0.0.1 --no-python"""
+
+
+def assert_same_training(one, other):
+    one, other = load(one / LAST), load(other / LAST)
+    assert list(one["model"]) == list(other["model"])
+    torch.testing.assert_close(one["model"], other["model"])
+    states = [each["last_optimizer_state"] for each in (one, other)]
+    assert states[0]["param_groups"] == states[1]["param_groups"]
+    torch.testing.assert_close(states[0]["state"], states[1]["state"])
+    assert (
+        one["optimizer_history"][-1]["optimizer_name"]
+        == other["optimizer_history"][-1]["optimizer_name"]
+    )
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--steady --encoder-layers 7 --update-freq 2 --share-all-embeddings --sentence-avg",
+        "--arch transformer_dlcl --checkpoint-activations --optimizer deepnet_adam",
+    ],
+)
+def test_a_run_goes_from_plain_to_packed_and_back(flags, data, tmp_path):
+    whole = train(data, tmp_path / "plain", EXACT, flags, "--max-update 6")
+    train(data, tmp_path / "mixed", EXACT, flags, "--max-update 2")
+    middle = train(data, tmp_path / "mixed", EXACT, flags, PACKED, "--max-update 4")
+    train(data, tmp_path / "mixed", EXACT, flags, "--max-update 6")
+    assert "--packed agrees with the plain model" in middle.stdout
+    for name in ("loss", "nll_loss", "gnorm", "wpb", "bsz", "lr"):
+        expected = logged(whole, "train_inner", name)[2:4]
+        assert logged(middle, "train_inner", name) == pytest.approx(expected, rel=1e-3)
+    assert_same_training(tmp_path / "plain", tmp_path / "mixed")
+
+
+def test_it_resumes_bit_for_bit_and_the_monitor_sees_its_gradients(data, tmp_path):
+    flags = f"{PACKED} --dropout 0.1 --attention-dropout 0.1"
+    train(data, tmp_path / "whole", flags)
+    for stop in (2, 4):
+        train(data, tmp_path / "parts", flags, f"--monitor-health --max-update {stop}")
+    assert_same_weights(tmp_path / "whole" / LAST, tmp_path / "parts" / LAST)
+    found = [
+        logged(
+            train(data, tmp_path / name, way, EXACT, "--monitor-health --monitor-every 1"),
+            "train_inner",
+            "encoder_grad_bottom",
+        )
+        for name, way in (("plain", ""), ("packed", PACKED))
+    ]
+    assert found[0] == pytest.approx(found[1], rel=1e-2) and len(set(found[0])) > 1
+
+
+def test_two_processes_equal_one_plain_one_also_when_one_has_no_batch(data, tmp_path):
+    flags = EXACT, "--max-tokens 1500 --max-epoch 2 --max-update 0"
+    two = "--distributed-backend gloo --distributed-world-size 2 --save-dir", tmp_path / "two"
+    for stop in (1, 2):
+        run(TORCHRUN, "fairseq-train", data, TRAINING, PACKED, *flags, *two, f"--max-epoch {stop}")
+    train(data, tmp_path / "one", *flags, "--update-freq 2")
+    assert_same_training(tmp_path / "one", tmp_path / "two")
+    single = train(data, tmp_path / "count", *flags, "--max-epoch 1")
+    assert len(logged(single, "train_inner", "loss")) % 2 == 1
+
+
+def test_language_tags_and_an_ignored_prefix(data, tmp_path):
+    flags = """--task translation_multi_simple_epoch --lang-pairs en-de,de-en --encoder-langtok tgt
+        --decoder-langtok --ignore-prefix-size 1 --left-pad-source False"""
+    for name, way in (("plain", ""), ("packed", PACKED)):
+        train(data, tmp_path / name, EXACT, flags, way)
+    assert_same_training(tmp_path / "plain", tmp_path / "packed")
+
+
+@pytest.mark.parametrize(
+    ("statement", "cause"),
+    [
+        ("branch = branch - branch.mean(1, keepdim=True)", "and the plain model disagree"),
+        ("branch = branch * (2 if branch.sum() > 1e9 else 1)", "cannot compile this model"),
+    ],
+)
+def test_a_method_that_packing_would_change_stops_the_run(statement, cause, data, tmp_path):
+    flags = PACKED, "--residual-scheme own --user-dir", write_method(tmp_path, statement, "own")
+    assert f"--packed {cause}" in train(data, tmp_path, *flags, ok=False).stderr.splitlines()[-1]
+    assert not list(tmp_path.glob("*.pt"))
+
+
+def test_compiled_code_learns_and_its_run_moves_to_a_cpu_and_back(data, text, device, tmp_path):
+    flags = """--encoder-embed-dim 32 --encoder-ffn-embed-dim 64 --dropout 0.02 --lr 1e-2 --steady
+        --attention-dropout 0.02 --max-update 0 --save-interval 25 --validate-interval 25 --save-dir ."""
+    training = TRAINING.replace("--cpu", "--distributed-world-size 1")
+
+    def train_until(epoch, way):
+        return run_fresh(
+            "fairseq-train", data, training, flags, way, f"--max-epoch {epoch}", cwd=tmp_path
+        )
+
+    train_until(25, "--packed")
+    translated = run_fresh(
+        "deepnet translate",
+        LAST,
+        "--data",
+        data,
+        cwd=tmp_path,
+        stdin=(text / "test.en").read_bytes(),
+    )
+    pairs = zip(
+        translated.stdout.splitlines(), (text / "test.de").read_text().splitlines(), strict=True
+    )
+    assert sum(found == wanted for found, wanted in pairs) >= 15
+    for epoch, way in ((26, "--cpu"), (27, "--bf16-autocast")):
+        losses = logged(train_until(epoch, way), "train", "train_nll_loss")
+        assert len(losses) == 1 and losses[0] < 1

@@ -1,0 +1,228 @@
+"""The packed step in this process, on a CPU's path and on a GPU's."""
+
+import copy
+import sys
+
+import pytest
+import torch
+from fairseq import options, tasks
+from fairseq.criterions.label_smoothed_cross_entropy import LabelSmoothedCrossEntropyCriterion
+from fairseq.dataclass.utils import convert_namespace_to_omegaconf
+from fairseq.trainer import Trainer
+from support.commands import TRAINING, words
+from support.models import (
+    PAD,
+    SCHEMES,
+    VARIANTS,
+    batch,
+    build,
+    dictionary,
+    padded,
+    perturbed,
+    sentences,
+)
+from torch._dynamo.utils import counters
+from torch.utils._pytree import tree_map
+
+from deepnet_fairseq.errors import ConfigError, MismatchError
+from deepnet_fairseq.kernels import spans
+from deepnet_fairseq.training.packed import loss as packed_loss
+from deepnet_fairseq.training.packed.check import require_agreement
+from deepnet_fairseq.training.packed.step import PackedStep
+
+DROPOUT = "--dropout 0.2 --attention-dropout 0.2 --activation-dropout 0.2"
+LENGTHS = ((5, 2, 7), (4, 6, 1)), ((1,), (1,)), ((9, 9, 9, 30), (20, 3, 2, 11))
+
+
+class Task:
+    target_dictionary = dictionary()
+
+
+CRITERION = LabelSmoothedCrossEntropyCriterion(Task(), False, 0.1)
+
+
+@pytest.fixture
+def uncompiled():
+    with torch.compiler.set_stance("force_eager"):
+        yield
+
+
+def sample(source_lengths, target_lengths):
+    names = "src_tokens", "src_lengths", "prev_output_tokens"
+    inputs = dict(zip(names, batch(source_lengths, target_lengths), strict=True))
+    target = padded(sentences(target_lengths), "right")
+    return {"net_input": inputs, "target": target, "ntokens": int(target.ne(PAD).sum())}
+
+
+def packed_results(step, own, **options):
+    step.weights.begin_update()
+    loss = step(own, **options)[0]
+    return loss.cpu(), torch.cat(
+        [g.flatten() for g in step.weights.views(step.weights.gradient)]
+    ).cpu()
+
+
+def assert_like_plain(variant, flags, device="cpu"):
+    """On batches other than the one that the step was prepared on, and later in the training."""
+    plain = perturbed(build(variant, flags)).train()
+    model = copy.deepcopy(plain).to(device)
+    step = PackedStep(model, CRITERION, 60)
+    step.prepare(sample((3, 3), (2, 5)))
+    for update, lengths in enumerate(LENGTHS):
+        for each in (plain, model):
+            each.set_num_updates(2000 + 500 * update)
+        own = sample(*lengths)
+        plain.zero_grad()
+        (loss := CRITERION(plain, own)[0]).backward()
+        gradient = torch.cat([p.grad.flatten() for p in plain.parameters()])
+        found = packed_results(step, own)
+        tolerance = 1e-4 if step.matrix_dtype == torch.float32 else 0.2
+        assert found[0] == pytest.approx(loss.item(), rel=tolerance / 4)
+        assert (found[1] - gradient).norm() < tolerance * gradient.norm()
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_loss_and_gradients_are_the_plain_models(variant, uncompiled):
+    assert_like_plain(variant, "--steady")
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--encoder-learned-pos --decoder-learned-pos --layernorm-embedding --no-scale-embedding",
+        "--no-token-positional-embeddings --activation-fn gelu --decoder-embed-dim 32",
+        "--share-all-embeddings --checkpoint-activations",
+        "--bf16-autocast --layer-combination dlcl --residual-scheme subln",
+    ],
+)
+def test_so_they_are_under_the_models_other_options(flags, uncompiled):
+    assert_like_plain("deepnorm", flags)
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_so_they_are_from_a_replayed_graph(variant, gpu, uncompiled):
+    heads = "--encoder-attention-heads 1 --decoder-attention-heads 1 --encoder-layers 2"
+    assert_like_plain(variant, f"--steady --decoder-layers 1 {heads}", gpu)
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_a_stacks_layers_trace_whole_and_once_for_any_batch(scheme):
+    torch.compiler.reset()
+    counters.clear()
+    assert_like_plain(scheme, "--compile-layers eager")
+    # The encoder's layer, the decoder's and the loss.
+    assert counters["stats"]["unique_graphs"] == 3
+
+
+def test_so_they_do_around_the_kernel_with_their_gradients(gpu, monkeypatch):
+    if gpu == "cpu":
+        monkeypatch.setenv("DEEPNET_NO_GRAPHS", "1")
+    torch.compiler.reset()
+    counters.clear()
+    backend = "aot_eager" if gpu == "cpu" else "inductor"
+    assert_like_plain("dlcl_prenorm", f"--checkpoint-activations --compile-layers {backend}", gpu)
+    assert counters["stats"]["unique_graphs"] == 3
+
+
+def test_a_seed_gives_one_dropout_with_or_without_graphs_and_recomputing(
+    gpu, uncompiled, monkeypatch
+):
+    own, results = sample(*LENGTHS[0]), []
+    for flags, no_graphs in (("", "0"), ("--checkpoint-activations", "0"), ("", "1")):
+        monkeypatch.setenv("DEEPNET_NO_GRAPHS", no_graphs)
+        torch.manual_seed(0)
+        step = PackedStep(build("transparent", f"{DROPOUT} {flags}").to(gpu), CRITERION, 60)
+        step.prepare(own)
+        results.append([packed_results(step, own) for _ in range(2)])
+        results[-1].append(packed_results(step, own, with_dropout=False))
+    assert len({float(loss) for loss, _ in results[0]}) == 3
+    torch.testing.assert_close(results[1:], [results[0]] * 2, rtol=1e-2, atol=1e-2)
+
+
+@pytest.mark.quick
+def test_the_loss_holds_at_most_a_quarter_of_the_logits():
+    sizes = []
+
+    def part(features, weight, target):
+        sizes.append(len(features))
+        return packed_loss.part_loss(features, weight, target, 0.1, PAD)
+
+    for rows in (64, 8192):
+        inputs = torch.randn(rows, 4), torch.randn(9, 4), torch.randint(9, (rows,))
+        packed_loss.loss_in_parts(part, *inputs, torch.float32)
+    assert sizes == [16] * 4 + [1024] * 8
+
+
+@pytest.mark.parametrize("precision", ["", "--bf16-autocast"])
+@pytest.mark.parametrize("fault", [None, "mask", "gradient"])
+def test_the_start_up_check_tells_rounding_from_a_fault(fault, precision, uncompiled, monkeypatch):
+    model = perturbed(build("deepnorm", f"{DROPOUT} {precision}"))
+    between, attend = spans.GridSpans.between, spans.GridSpans.attend
+    if fault == "mask":
+        monkeypatch.setattr(spans.GridSpans, "between", lambda q, k, causal=False: between(q, k))
+    elif fault == "gradient":
+        # The loss is still right.
+        monkeypatch.setattr(
+            spans.GridSpans, "attend", lambda s, q, *rest: attend(s, q.detach(), *rest)
+        )
+    arguments = PackedStep(model, CRITERION, 60), model, CRITERION, sample(*LENGTHS[2])
+    if fault is None:
+        require_agreement(*arguments)
+        assert model.encoder.dropout_module.p == 0.2
+    else:
+        with pytest.raises(MismatchError, match="--packed and the plain model disagree on the"):
+            require_agreement(*arguments)
+
+
+def trainer_for(data, flags, device="cpu"):
+    argv = words([data, TRAINING, "--packed --distributed-world-size 1", flags])
+    argv = [word for word in argv if word != "--cpu" or device == "cpu"]
+    cfg = convert_namespace_to_omegaconf(
+        options.parse_args_and_arch(options.get_training_parser(), argv)
+    )
+    task = tasks.setup_task(cfg.task)
+    return Trainer(cfg, task, task.build_model(cfg.model), task.build_criterion(cfg.criterion))
+
+
+def test_the_host_does_the_same_work_for_an_update_at_any_depth(data, gpu, uncompiled):
+    counts = []
+    for depth in (1, 4):
+        sizes = f"--encoder-layers {depth} --decoder-layers {depth} --max-tokens 60"
+        trainer = trainer_for(
+            data, f"{sizes} {DROPOUT} --steady --clip-norm 1 --arch transformer_dlcl", gpu
+        )
+        own = sample(*LENGTHS[0])
+        for _ in range(2):
+            trainer.train_step([own])
+        # A replay is one launch, whatever it holds.
+        trainer._packed.step._graph._graph = type("Graph", (), {"replay": lambda _: None})()
+        calls = []
+        sys.setprofile(lambda _, event, __, calls=calls: calls.append(event))
+        try:
+            trainer.train_step([tree_map(copy.copy, own)])
+        finally:
+            sys.setprofile(None)
+        counts.append(calls.count("call") + calls.count("c_call"))
+    assert counts[0] > 100 and counts[1] == pytest.approx(counts[0], abs=10)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--fp16",
+        "--memory-efficient-fp16",
+        "--amp",
+        "--store-ema",
+        "--use-bmuf",
+        "--zero-sharding os",
+        "--ddp-backend slowmo",
+        "--ddp-comm-hook fp16",
+        "--optimizer sgd",
+        "--report-accuracy",
+        "--criterion label_smoothed_cross_entropy_with_alignment",
+    ],
+)
+def test_what_it_lacks_is_refused_by_name(flags, data):
+    with pytest.raises(ConfigError, match=f"--packed cannot go with {flags.split()[0]}"):
+        trainer_for(data, flags)
