@@ -66,7 +66,7 @@ def _after_dropout(tile, noise, query_rows, key_rows, first):
         mixed = (index ^ tl.load(noise)) * _FIRST_FACTOR
         mixed = (mixed ^ ((mixed >> 15) & 0x1FFFF) ^ tl.load(noise + 1)) * _SECOND_FACTOR
         threshold = tl.load(noise + 2)
-        scale = _LEVELS / (_LEVELS - threshold).to(tl.float32)
+        scale = 1 / (1 - threshold.to(tl.float32) / _LEVELS)
         tile = tl.where(((mixed >> 16) & 0xFFFF) >= threshold, tile * scale, 0.0)
     return tile
 

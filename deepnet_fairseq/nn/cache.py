@@ -64,8 +64,8 @@ class LayerCache(NamedTuple):
 class Step(NamedTuple):
     """All that differs between two steps on a cache of one size.
 
-    `x` is (groups, group size, width), and `slots` has each row's place in `own_rows`. The masks are
-    additive, (groups, 1, group size, slots) and (groups, 1, 1, source).
+    `x` is (groups, group size, width), and `slots` has each row's place in `own_rows`. The masks
+    are additive, (groups, 1, group size, slots) and (groups, 1, 1, source).
     """
 
     x: Tensor
@@ -124,7 +124,8 @@ class DecodingCache:
 
     def layers(self, step: Step) -> list[LayerCache]:
         def keys_and_values(rows: Tensor) -> Any:
-            return zip(*rows.unflatten(3, (2, self._spec.heads, -1)).permute(3, 0, 1, 4, 2, 5))
+            keys, values = rows.unflatten(3, (2, self._spec.heads, -1)).permute(3, 0, 1, 4, 2, 5)
+            return zip(keys, values, strict=True)
 
         seen = keys_and_values(self._own[:, :, : step.self_mask.size(3)])
         parts = self._own.flatten(1, 2), self._memory, seen, keys_and_values(self._memory)

@@ -103,7 +103,8 @@ def test_a_method_that_packing_would_change_stops_the_run(statement, cause, data
 
 def test_compiled_code_learns_and_its_run_moves_to_a_cpu_and_back(data, text, device, tmp_path):
     flags = """--encoder-embed-dim 32 --encoder-ffn-embed-dim 64 --dropout 0.02 --lr 1e-2 --steady
-        --attention-dropout 0.02 --max-update 0 --save-interval 25 --validate-interval 25 --save-dir ."""
+        --attention-dropout 0.02 --max-update 0 --save-interval 25 --validate-interval 25
+        --save-dir ."""
     training = TRAINING.replace("--cpu", "--distributed-world-size 1")
 
     def train_until(epoch, way):

@@ -123,7 +123,7 @@ def test_graphs_outlast_batches_that_grow_and_shrink_the_cache(gpu):
 
     def search_all():
         for source in batches:
-            assert searched(graphed, source, 8, 30) == searched(plain, source, 8, 30)
+            assert searched(graphed, source, 8, 70) == searched(plain, source, 8, 70)
         return dict(graphs_of(graphed))
 
     search_all()
