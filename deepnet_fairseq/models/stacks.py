@@ -140,5 +140,5 @@ def validate_precision(root: DictConfig, cfg: Any) -> None:
         raise ConfigError(f"--bf16-autocast contradicts {others[0]}")
 
 
-def _given(root: DictConfig, keys: tuple[str, ...]) -> list[str]:
+def _given(root: Any, keys: tuple[str, ...]) -> list[str]:
     return [flag(key.partition(".")[2]) for key in keys if OmegaConf.select(root, key)]

@@ -82,6 +82,11 @@ class DecodingCache:
     `for_graphs`, every size is rounded up, and the masks hide what that adds.
     """
 
+    _own: Tensor
+    _memory: Tensor
+    _memory_mask: Tensor
+    _rows: Tensor
+
     def __init__(
         self,
         workspace: Workspace,
@@ -202,7 +207,7 @@ class DecodingCache:
         self._memory_mask = memory_mask.new_zeros(groups, 1, 1, padded)
         self._memory_mask[:live, ..., :source] = memory_mask
         self._memory_mask[..., source:] = -torch.inf
-        self._rows: Tensor = torch.arange(live * self.group_size, device=memory_mask.device)
+        self._rows = torch.arange(live * self.group_size, device=memory_mask.device)
 
 
 def _doubled(size: int, least: int) -> int:

@@ -71,7 +71,7 @@ def _split(flat: dict[str, Any], parameters: list[Tensor]) -> list[dict[str, Any
 
 
 def _joined(states: list[dict[str, Any]], parameters: list[Tensor]) -> dict[str, Any]:
-    flat = dict(max(states, key=len))
+    flat = max(states, key=len).copy()
     for name, value in flat.items():
         if _is_for_each_weight(value):
             pairs = zip(states, parameters, strict=True)

@@ -1,11 +1,18 @@
 import pytest
 import torch
-from support.commands import ROOT, TRAINING, assert_same_weights, load, run, run_fresh, train
+from support.commands import (
+    ROOT,
+    TORCHRUN,
+    TRAINING,
+    assert_same_weights,
+    load,
+    run,
+    run_fresh,
+    train,
+)
 
 from deepnet_fairseq.diagnostics.run_log import read_run
 
-TORCHRUN = """torchrun --nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0
-    --local-addr 127.0.0.1 --no-python"""
 TWO = "--distributed-backend gloo --distributed-world-size 2"
 LAST = "checkpoint_last.pt"
 STEADY = "--steady --encoder-layers 7 --decoder-layers 7"

@@ -1,6 +1,7 @@
 import pytest
 import torch
 from support.commands import (
+    TORCHRUN,
     TRAINING,
     assert_same_weights,
     load,
@@ -16,21 +17,14 @@ LAST = "checkpoint_last.pt"
 PACKED = "--packed --compile-layers eager"
 # A large epsilon keeps Adam from magnifying rounding in the key biases' empty gradients.
 EXACT = "--dropout 0 --adam-eps 1e-3 --lr 0.1 --clip-norm 0.5 --weight-decay 0.1"
-TORCHRUN = """torchrun --nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0
-    --local-addr 127.0.0.1 --no-python"""
 
 
 def assert_same_training(one, other):
     one, other = load(one / LAST), load(other / LAST)
     assert list(one["model"]) == list(other["model"])
     torch.testing.assert_close(one["model"], other["model"])
-    states = [each["last_optimizer_state"] for each in (one, other)]
-    assert states[0]["param_groups"] == states[1]["param_groups"]
-    torch.testing.assert_close(states[0]["state"], states[1]["state"])
-    assert (
-        one["optimizer_history"][-1]["optimizer_name"]
-        == other["optimizer_history"][-1]["optimizer_name"]
-    )
+    torch.testing.assert_close(one["last_optimizer_state"], other["last_optimizer_state"])
+    assert len({each["optimizer_history"][-1]["optimizer_name"] for each in (one, other)}) == 1
 
 
 @pytest.mark.parametrize(
@@ -103,8 +97,7 @@ def test_a_method_that_packing_would_change_stops_the_run(statement, cause, data
 
 def test_compiled_code_learns_and_its_run_moves_to_a_cpu_and_back(data, text, device, tmp_path):
     flags = """--encoder-embed-dim 32 --encoder-ffn-embed-dim 64 --dropout 0.02 --lr 1e-2 --steady
-        --attention-dropout 0.02 --max-update 0 --save-interval 25 --validate-interval 25
-        --save-dir ."""
+        --attention-dropout 0.02 --max-update 0 --validate-interval 25 --save-dir ."""
     training = TRAINING.replace("--cpu", "--distributed-world-size 1")
 
     def train_until(epoch, way):
@@ -112,7 +105,7 @@ def test_compiled_code_learns_and_its_run_moves_to_a_cpu_and_back(data, text, de
             "fairseq-train", data, training, flags, way, f"--max-epoch {epoch}", cwd=tmp_path
         )
 
-    train_until(25, "--packed")
+    train_until(25, "--packed --save-interval 25")
     translated = run_fresh(
         "deepnet translate",
         LAST,

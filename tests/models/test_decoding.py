@@ -83,8 +83,8 @@ def test_dropout_is_retained_in_the_named_modules_only():
         )
 
 
-def searched(model, source, beam=3, longest=12):
-    generator = SequenceGenerator([model], dictionary(), beam, max_len_b=longest)
+def searched(model, source, beam=3, longest=12, shortest=1):
+    generator = SequenceGenerator([model], dictionary(), beam, max_len_b=longest, min_len=shortest)
     inputs = {"src_tokens": source, "src_lengths": source.ne(PAD).sum(1)}
     results = generator.generate([model], {"net_input": inputs})
     return [
@@ -122,8 +122,9 @@ def test_graphs_outlast_batches_that_grow_and_shrink_the_cache(gpu):
     batches = [padded(sentences(n), "left").to(gpu) for n in (range(1, 41), (4, 3), range(2, 22))]
 
     def search_all():
-        for source in batches:
-            assert searched(graphed, source, 8, 70) == searched(plain, source, 8, 70)
+        for source, shortest in zip(batches, (1, 66, 1), strict=True):
+            search = source, 8, 70, shortest
+            assert searched(graphed, *search) == searched(plain, *search)
         return dict(graphs_of(graphed))
 
     search_all()

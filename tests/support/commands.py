@@ -26,6 +26,8 @@ TRAINING = """--user-dir deepnet_fairseq --arch transformer_deepnorm
     --criterion label_smoothed_cross_entropy --label-smoothing 0.1
     --optimizer adam --lr 1e-3 --lr-scheduler inverse_sqrt --warmup-updates 40
     --max-tokens 200 --max-update 4 --num-workers 0 --log-format json --log-interval 1 --cpu"""
+TORCHRUN = """torchrun --nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0
+    --local-addr 127.0.0.1 --no-python"""
 
 
 def words(arguments):

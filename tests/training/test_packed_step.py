@@ -73,7 +73,8 @@ def assert_like_plain(variant, flags, device="cpu"):
             each.set_num_updates(2000 + 500 * update)
         own = sample(*lengths)
         plain.zero_grad()
-        (loss := CRITERION(plain, own)[0]).backward()
+        with torch.compiler.set_stance("force_eager"):
+            (loss := CRITERION(plain, own)[0]).backward()
         gradient = torch.cat([p.grad.flatten() for p in plain.parameters()])
         found = packed_results(step, own)
         tolerance = 1e-4 if step.matrix_dtype == torch.float32 else 0.2
@@ -134,6 +135,8 @@ def test_a_seed_gives_one_dropout_with_or_without_graphs_and_recomputing(
         torch.manual_seed(0)
         step = PackedStep(build("transparent", f"{DROPOUT} {flags}").to(gpu), CRITERION, 60)
         step.prepare(own)
+        # As fairseq does before each update.
+        torch.manual_seed(1)
         results.append([packed_results(step, own) for _ in range(2)])
         results[-1].append(packed_results(step, own, with_dropout=False))
     assert len({float(loss) for loss, _ in results[0]}) == 3

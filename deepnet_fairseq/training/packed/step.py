@@ -1,6 +1,7 @@
 """The forward and backward pass over a packed batch."""
 
 import copy
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -89,8 +90,8 @@ class PackedStep:
             encoded = self._run_stack(encoder, batch.encoder, contexts)
             # Transparent attention gives each decoder layer a memory of its own.
             memories = list(encoded) if encoded.dim() == 4 else [encoded] * decoder.spec.depth
-            spans = {"self_spans": batch.decoder.spans, "memory_spans": batch.cross_spans}
-            contexts = [Context(memory=self._any_rows(m, 1), **spans) for m in memories]
+            spans = Context(self_spans=batch.decoder.spans, memory_spans=batch.cross_spans)
+            contexts = [replace(spans, memory=self._any_rows(m, 1)) for m in memories]
             features = self._run_stack(decoder, batch.decoder, contexts).squeeze(0)
             weight = decoder.output_projection.weight
             losses, *grads = loss_in_parts(
