@@ -43,6 +43,7 @@ GOALS = (
     Goal("DLCL", DLCL, STOCK_PRENORM, (30, 6), 2.5),
 )
 DECODING_GOAL = 3
+HEADINGS = "Work", "Contender", "Speed", "/ stock", "Of product rate", "Operations", "H100's goal"
 
 
 def make_data(folder: Path, pairs: int, vocabulary: int) -> Path:
@@ -107,23 +108,17 @@ def training_rows(run: Run, width: int, shrink: int) -> Iterator[list[str]]:
             figures = f"{summary(rates, 0)} tokens/s", summary(ratios), f"{share:.0%}", str(count)
             yield [work, name, *figures, ", ".join(verdicts)]
     counts = ", ".join(map(str, sorted(launches)))
-    yield [
-        "both DeepNorm depths",
-        PACKED,
-        "",
-        "",
-        "",
-        counts,
-        _verdict(len(launches) == 1, "equal"),
-    ]
+    verdict = _verdict(len(launches) == 1, "equal")
+    yield ["both DeepNorm depths", PACKED, "", "", "", counts, verdict]
 
 
 def decoder_rows(run: Run, width: int, shrink: int, scratch: Path) -> Iterator[list[str]]:
     """The weights are untrained, so every search runs to its length cap."""
     depth = -(-18 // shrink)
     size, checkpoint = shape(depth, depth, width), scratch / "untrained.pt"
-    position = {"train_iterator": {"epoch": 1}}
-    Training(run.setting, f"{PRENORM} {size}", 1).trainer.save_checkpoint(str(checkpoint), position)
+    trainer = Training(run.setting, f"{PRENORM} {size}", 1).trainer
+    trainer.consolidate_optimizer()
+    trainer.save_checkpoint(str(checkpoint), {"train_iterator": {"epoch": 1}})
     own = Run(run.setting, run.rounds // 2, checkpoint)
     work = f"decoding pre-norm {depth}-{depth}, beam 4"
     try:
@@ -134,11 +129,7 @@ def decoder_rows(run: Run, width: int, shrink: int, scratch: Path) -> Iterator[l
         yield [work, "CTranslate2", f"failed: {str(error)[:60]}", "", "", "", ""]
     for name, rate, ratio, _ in rows[1:]:
         is_ours = name == "pre-norm"
-        goal = (
-            _verdict(float(ratio.split()[0]) >= DECODING_GOAL, f"{DECODING_GOAL}x")
-            if is_ours
-            else ""
-        )
+        goal = _verdict(float(ratio.split()[0]) >= DECODING_GOAL, f"{DECODING_GOAL}x") * is_ours
         yield [work, "ours" if is_ours else name, f"{rate} sentences/s", ratio, "", "", goal]
 
 
@@ -158,17 +149,7 @@ def main() -> None:
     )
     machine = "a rehearsal on a CPU" if args.rehearse else torch.cuda.get_device_name()
     print(f"torch {torch.__version__}, {machine}, width {width}, {args.max_tokens} tokens a batch")
-    table = [
-        [
-            "Work",
-            "Contender",
-            "Speed",
-            "Speed / stock",
-            "Share of products",
-            "Operations",
-            "Goal on an H100",
-        ]
-    ]
+    table = [list(HEADINGS)]
     with TemporaryDirectory() as scratch:
         data = args.data or make_data(Path(scratch), pairs, vocabulary)
         run = Run(Setting(data, device, args.max_tokens), args.rounds, None)
@@ -176,7 +157,9 @@ def main() -> None:
             table.extend(training_rows(run, width, shrink))
             table.extend(decoder_rows(run, width, shrink, Path(scratch)))
         finally:
-            print(tabulate(table, "firstrow", "github", disable_numparse=True))
+            # A rehearsal can neither meet nor miss a goal.
+            shown = [row[:-1] for row in table] if args.rehearse else table
+            print(tabulate(shown, "firstrow", "github", disable_numparse=True))
 
 
 if __name__ == "__main__":

@@ -173,7 +173,7 @@ HALF = "--fp16 --fp16-no-flatten-grads --fp16-init-scale 1"
 def test_a_mixed_precision_checkpoint_validates_in_half_precision(data, tmp_path):
     result = train(data, tmp_path, "--bf16-autocast")
     flags = "--user-dir deepnet_fairseq --fp16 --cpu --max-tokens 200 --log-format json --path"
-    validated = run("fairseq-validate", data, flags, tmp_path / LAST)
+    validated = run("fairseq-validate", data, "--task translation", flags, tmp_path / LAST)
     loss = logged(validated, "valid", "valid_loss")[-1]
     assert loss == pytest.approx(logged(result, "valid", "valid_loss")[-1], abs=0.02)
     refused = train(data, tmp_path / "both", "--bf16-autocast --fp16", ok=False)
