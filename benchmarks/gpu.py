@@ -128,9 +128,11 @@ def decoder_rows(run: Run, width: int, shrink: int, scratch: Path) -> Iterator[l
         rows = list(decoding_rows(own, size, {}))
         yield [work, "CTranslate2", f"failed: {str(error)[:60]}", "", "", "", ""]
     for name, rate, ratio, _ in rows[1:]:
-        is_ours = name == "pre-norm"
-        goal = _verdict(float(ratio.split()[0]) >= DECODING_GOAL, f"{DECODING_GOAL}x") * is_ours
-        yield [work, "ours" if is_ours else name, f"{rate} sentences/s", ratio, "", "", goal]
+        goal = ""
+        if name == "pre-norm":
+            is_met = float(ratio.split()[0]) >= DECODING_GOAL
+            name, goal = "ours", _verdict(is_met, f"{DECODING_GOAL}x")
+        yield [work, name, f"{rate} sentences/s", ratio, "", "", goal]
 
 
 def main() -> None:
