@@ -84,7 +84,8 @@ class Training(Workload):
 
     def __call__(self, step: int) -> int:
         """One whole update. Returns its target tokens."""
-        self.trainer.train_step([self.samples[step]])
+        if self.trainer.train_step([self.samples[step]], raise_oom=True) is None:
+            raise RuntimeError("fairseq skipped an update that overflowed, so it can't be timed")
         return self.samples[step]["ntokens"]
 
     def matrix_flops(self, step: int) -> int:
@@ -113,7 +114,7 @@ class Decoding(Workload):
             search = GenerationConfig(beam=4, min_len=20, max_len_b=20)
             self.samples = [self.samples[len(self.samples) // 2]]
         else:
-            self.samples = self.samples[1::4]
+            self.samples = self.samples[1::4] or self.samples
             # A stock model has extra keys, for its fast path, and lacks our version_stamp.
             own = self.model.state_dict()
             self.model.load_state_dict(own | {key: weights[key] for key in own.keys() & weights})

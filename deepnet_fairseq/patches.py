@@ -11,6 +11,7 @@ import torch
 from fairseq import checkpoint_utils, models
 from fairseq.distributed import FullyShardedDataParallel
 from fairseq.distributed import utils as distributed_utils
+from fairseq.optim import AMPOptimizer
 from fairseq.optim.lr_scheduler import build_lr_scheduler
 from fairseq.trainer import Trainer
 
@@ -33,6 +34,8 @@ def apply() -> None:
     # NumPy 2 dropped this. fairseq needs it for --sample-break-mode eos and --num-batch-buckets.
     vars(np).setdefault("compat", SimpleNamespace(long=int))
     distributed_utils._broadcast_object_slow = _broadcast_object
+    # cuDNN's attention is compiled anew for each shape, and fairseq's batches come in many.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     _hook_into_trainer()
 
 
@@ -103,6 +106,8 @@ class _DeepTrainer(Trainer):
 
     def _build_optimizer(self) -> None:
         super()._build_optimizer()
+        if isinstance(self._optimizer, AMPOptimizer):
+            self._optimizer.step = functools.partial(_amp_step, self._optimizer)
         if self._deep_model.cfg.steady:
             optimizer = self.optimizer.optimizer
             if self.cfg.distributed_training.zero_sharding == "os":
@@ -174,6 +179,15 @@ class _PackedTrainer(_DeepTrainer):
         state = super().state_dict()
         state["optimizer_history"][-1]["optimizer_name"] = optimizer_state.plain_name(self.cfg)
         return state
+
+
+def _amp_step(amp: AMPOptimizer) -> None:
+    """fairseq unscales one optimiser and steps its wrapper, so torch unscales a second time.
+
+    As the loss scale grows, Adam's epsilon then outweighs the gradients, and learning fades.
+    """
+    amp.scaler.step(amp.optimizer)
+    amp.scaler.update()
 
 
 def _let_users_take_names() -> None:

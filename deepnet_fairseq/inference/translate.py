@@ -94,8 +94,8 @@ class Translator:
             )
         self._batch_size = max(1, int(_load(len(batch), length) / 2))
         logger.warning(
-            f"{len(batch)} sentences ran out of memory; "
-            f"going on with --batch-size {self._batch_size}"
+            f"{len(batch)} sentences of up to {length} tokens ran out of memory; going on with "
+            f"batches of half that size, as under --batch-size {self._batch_size}"
         )
         return None
 

@@ -1,5 +1,6 @@
 """CUDA graphs: a function's kernels, recorded once and then launched in one call."""
 
+import gc
 import os
 from collections.abc import Callable
 from functools import cache
@@ -27,18 +28,26 @@ def _side_stream(device_index: int) -> Any:
     return torch.cuda.Stream(device_index)
 
 
-def capture(work: Callable[[], Tensor], sharing: Any) -> tuple[Any, Tensor, Tensor]:
+def capture(
+    work: Callable[[], Tensor], device: torch.device, sharing: Any
+) -> tuple[Any, Tensor, Tensor]:
     """The graph, the tensor that its replays write, and the result of an ordinary call."""
-    main, side = torch.cuda.current_stream(), _side_stream(torch.cuda.current_device())
-    side.wait_stream(main)
-    with torch.cuda.stream(side):
-        # Compiling, tuning and the libraries' first allocations can't be recorded.
-        expected = work()
-    main.wait_stream(side)
-    graph, pool = torch.cuda.CUDAGraph(), None if sharing is None else sharing.pool()
-    # In the default mode, the data loader's thread would break the capture by pinning memory.
-    with torch.cuda.graph(graph, pool, side, capture_error_mode="thread_local"):
-        result = work()
+    with torch.cuda.device(device):
+        main, side = torch.cuda.current_stream(), _side_stream(torch.cuda.current_device())
+        side.wait_stream(main)
+        with torch.cuda.stream(side):
+            # Compiling, tuning and the libraries' first allocations can't be recorded.
+            expected = work()
+        main.wait_stream(side)
+        # No graph may be destroyed during a capture.
+        gc.collect()
+        # Each graph gets a cuBLAS workspace in its own memory. A shared one could be freed early.
+        torch._C._cuda_clearCublasWorkspaces()
+        graph, pool = torch.cuda.CUDAGraph(), None if sharing is None else sharing.pool()
+        # In the default mode, the data loader's thread would break the capture by pinning memory.
+        with torch.cuda.graph(graph, pool, side, capture_error_mode="thread_local"):
+            result = work()
+        torch._C._cuda_clearCublasWorkspaces()
     return graph, result, expected
 
 
@@ -61,8 +70,10 @@ class Graphed:
         self._inputs = tree_leaves(inputs)
         self._graph: Any
         self._graph, self._result, self.expected = capture(
-            lambda: work(inputs), sharing and sharing._graph
+            lambda: work(inputs), device, sharing and sharing._graph
         )
+        # So that a graph which recorded nothing can't pass a check.
+        self._result.detach().fill_(torch.nan)
 
     def __call__(self, inputs: Any) -> Tensor:
         for own, new in zip(self._inputs, tree_leaves(inputs), strict=True):

@@ -60,6 +60,8 @@ class DeepModel(BaseFairseqModel):
             for module in stack.layers.modules():
                 if isinstance(module, Projection):
                     module.to(dtype)
+        # A decoder drops its graphs whenever its weights may have moved.
+        self._apply(lambda tensor: tensor)
 
     def set_num_updates(self, num_updates: int) -> None:
         """Called before each update. fairseq's version is slow, as it visits every submodule."""

@@ -44,7 +44,12 @@ class Decoder(TokenStack, FairseqIncrementalDecoder):
 
     def make_generation_fast_(self, **_: Any) -> None:
         self._idle_workspaces = []
-        # nn.Module finds a child only after a failed lookup, which a narrow model's steps feel.
+
+    def _expose_children(self) -> None:
+        """nn.Module finds a child only after a failed lookup, which a narrow model's steps feel.
+
+        This is redone for each batch, in case a tool has replaced a module since the last.
+        """
         for module in self.layers.modules():
             if not isinstance(module, nn.ModuleList):
                 vars(module).update(module._modules)
@@ -89,6 +94,8 @@ class Decoder(TokenStack, FairseqIncrementalDecoder):
         Beside them come "attn", one layer's mean cross-attention as [(batch, target, source)] or
         [None], and "inner_states", each (target, batch, width).
         """
+        if self._idle_workspaces is not None and self._cache_key not in (incremental_state or {}):
+            self._expose_children()
         if incremental_state is None:
             x, contexts, restore, is_padding = self._begin_full_pass(
                 prev_output_tokens, encoder_out

@@ -47,10 +47,12 @@ def replay(workspace: Workspace, run: Callable[[Step], Tensor], step: Step) -> T
     sharing = next(iter(workspace.graphs.values()), None)
     graph = graphs.Graphed(run, step, step.x.device, sharing)
     result = graph(step)
-    if (result - graph.expected).float().norm() > 0.02 * graph.expected.float().norm():
+    if not (result - graph.expected).float().norm() <= 0.02 * graph.expected.float().norm():
         raise MismatchError(
-            "a decoder step gave another result as a CUDA graph, which is a bug; "
-            f"set {graphs.SWITCH}=1 to decode without graphs"
+            "a decoder step gave another result as a CUDA graph, which is a bug; set "
+            f"{graphs.SWITCH}=1 to decode without graphs"
+            if graph.expected.isfinite().all()
+            else "a decoder step is not finite: the weights are damaged, or float16 overflows"
         )
     workspace.graphs[sizes] = graph
     return result

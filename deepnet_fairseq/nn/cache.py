@@ -97,6 +97,8 @@ class DecodingCache:
     ) -> None:
         self.workspace, self.for_graphs, self._spec = workspace, for_graphs, spec
         self.group_size = _group_size(sentences)
+        # A small batch takes little memory, while a large one stops shrinking as it finishes.
+        self._fewest_groups = min(_FEWEST_GROUPS, _doubled(1, len(sentences) // self.group_size))
         self._ancestry = memory_mask.new_empty(len(sentences), 0)
         self._allocate(memory_mask[:: self.group_size], self.group_size)
 
@@ -159,7 +161,7 @@ class DecodingCache:
         return grouped
 
     def _groups_for(self, live: int) -> int:
-        return _doubled(_FEWEST_GROUPS, live) if self.for_graphs else live
+        return _doubled(self._fewest_groups, live) if self.for_graphs else live
 
     def _close_gaps(self) -> None:
         """Move the last groups into those of finished sentences, and leave the others in place."""

@@ -20,6 +20,12 @@ Command = list[str]
 _NAMED_SET = re.compile(r"([\w-]+)=(.*)", re.DOTALL)
 _ARCHIVE = re.compile(r"(.*\.(zip|tar|tgz|tar\.gz))/")
 _PRECISIONS = "--packed --bf16-autocast --amp --fp16 --memory-efficient-fp16"
+# The parts of a plan's identity, a word to a line, that change only speed, memory or rounding.
+SPEED_OPTIONS = (
+    r"^(--(packed|bf16-autocast|amp|checkpoint-activations)|--(memory-efficient-)?fp16"
+    r"|--fp16-no-flatten-grads|--(fp16-init-scale|compile-layers)(=.*|\n[\w.]+)?)\n"
+    r"|^deepnet_(?=adam$)"
+)
 _NEED_FP16 = "--cpu-offload --fp32-reduce-scatter"
 # What marks an --arch as ours. The table of them would load torch.
 _OUR_METHODS = (
@@ -131,12 +137,7 @@ def plan_recipe(settings: Settings, root: Path, extra: Command) -> Plan:
         evaluations=_evaluations(settings, folder),
         ensemble=[Path(path) for path in other_models.split(":") if path],
         max_epoch=settings.max_epoch,
-        identity=[
-            *(word for word in method + extra if word != "--packed"),
-            *budget,
-            "data",
-            data_checksum(data),
-        ],
+        identity=[*method, *extra, *budget, "data", data_checksum(data)],
         average=settings.average,
         monitor_may_stop=settings.monitor == "stop",
         is_first_node=settings.node_rank == 0,

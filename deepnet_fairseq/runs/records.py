@@ -1,6 +1,7 @@
 """What each stage was made from. A record is a file of the words that decided its result."""
 
 import difflib
+import re
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,12 +13,16 @@ from .shell import Shell
 
 @dataclass(frozen=True)
 class Record:
-    """`words` are what `file` should hold. Under a dry `shell`, nothing is done or written."""
+    """`words` are what `file` should hold. Under a dry `shell`, nothing is done or written.
+
+    The file has a word on each line. Text that matches `harmless` is kept, but not compared.
+    """
 
     file: Path
     words: list[str]
     root: Path
     shell: Shell
+    harmless: str = ""
 
     def _wanted(self) -> str:
         # With relative paths, so that the folder can be moved.
@@ -26,8 +31,13 @@ class Record:
     def saved(self) -> str:
         return self.file.read_text(encoding="utf-8").rstrip("\n") if self.file.is_file() else ""
 
+    def _old_and_new(self) -> list[list[str]]:
+        texts = self.saved(), self._wanted()
+        return [re.sub(self.harmless, "", text, flags=re.M).split("\n") for text in texts]
+
     def matches(self) -> bool:
-        return self.file.is_file() and self.saved() == self._wanted()
+        old, new = self._old_and_new()
+        return self.file.is_file() and old == new
 
     def write(self) -> None:
         if not self.shell.is_dry:
@@ -59,7 +69,7 @@ class Record:
     def _difference(self, folder: Path) -> str:
         if not self.file.exists():
             return f"`deepnet run` didn't make {folder}; choose another --dir"
-        old, new = self.saved().split("\n"), self._wanted().split("\n")
+        old, new = self._old_and_new()
         lines = list(difflib.unified_diff(old, new, n=1, lineterm=""))[2:]
         changes = "\n".join(line for line in lines if not line.startswith("@@"))
         return (

@@ -13,7 +13,7 @@ from ..diagnostics import journal
 from ..errors import DeepnetError, DivergenceError
 from ..files import locked, write_text
 from ..inference.score import describe
-from .plan import Evaluation, Plan, checksum, data_checksum
+from .plan import SPEED_OPTIONS, Evaluation, Plan, checksum, data_checksum
 from .records import Record
 from .shell import Shell
 
@@ -84,7 +84,7 @@ class Run:
         plan = self._plan
         self._require(plan.data / MANIFEST, "prepare")
         length = str(plan.max_update), str(plan.max_epoch)
-        done = self._record(plan.folder / "train.done", *plan.identity, *length)
+        done = self._train_record("train.done", *length)
         if self._shell.is_dry:
             self._shell.call(plan.train)
         elif not plan.is_first_node:
@@ -224,7 +224,12 @@ class Run:
         return self._record(plan.root / "data.settings", *plan.prepare, *plan.own_files)
 
     def _train_settings(self) -> Record:
-        return self._record(self._plan.folder / "train.settings", *self._plan.identity)
+        return self._train_record("train.settings")
+
+    def _train_record(self, name: str, *words: str) -> Record:
+        plan = self._plan
+        words = *plan.identity, *words
+        return Record(plan.folder / name, list(words), plan.root, self._shell, SPEED_OPTIONS)
 
     def _train_data(self) -> Record:
         return self._record(self._plan.folder / "train.data", data_checksum(self._plan.data))

@@ -95,6 +95,13 @@ def test_a_method_that_packing_would_change_stops_the_run(statement, cause, data
     assert not list(tmp_path.glob("*.pt"))
 
 
+def test_a_missing_compiler_is_named(data, tmp_path):
+    variables = {"CXX": "/missing", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache")}
+    command = "fairseq-train", data, TRAINING, "--packed"
+    result = run_fresh(*command, cwd=tmp_path, env=variables, ok=False)
+    assert "--packed needs a C++ compiler" in result.stderr.splitlines()[-1]
+
+
 def test_compiled_code_learns_and_its_run_moves_to_a_cpu_and_back(data, text, device, tmp_path):
     flags = """--encoder-embed-dim 32 --encoder-ffn-embed-dim 64 --dropout 0.02 --lr 1e-2 --steady
         --attention-dropout 0.02 --max-update 0 --validate-interval 25 --save-dir ."""

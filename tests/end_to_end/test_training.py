@@ -183,16 +183,20 @@ def test_a_mixed_precision_checkpoint_validates_in_half_precision(data, tmp_path
 def test_a_run_keeps_its_moments_through_every_precision(data, tmp_path):
     """As when it moves between a CPU and a GPU. "--fp16" alone flattens the optimiser's state."""
     # fairseq files that flat tensor under the GPU's index, which a CPU's tensors give as None.
-    code = "import torch; from fairseq_cli.train import cli_main; "
-    code += "torch.cuda.current_device = lambda: None; cli_main()"
+    # Its loss scaler would switch itself off on a CPU.
+    code = """import torch; from fairseq_cli.train import cli_main
+torch.cuda.current_device = lambda: None
+torch.cuda.amp.GradScaler = lambda **options: torch.amp.GradScaler("cpu", **options)
+cli_main()"""
     flags = "--dropout 0 --adam-eps 1e-4 --max-update"
+    as_on_a_gpu = "python -c", shlex.quote(code), data, TRAINING, "--save-dir", tmp_path / "parts"
     train(data, tmp_path / "whole", flags, "7")
     train(data, tmp_path / "parts", flags, "1")
-    flat = "python -c", shlex.quote(code), data, TRAINING, "--fp16 --fp16-init-scale 1 --save-dir"
-    run(*flat, tmp_path / "parts", flags, "2")
+    run(*as_on_a_gpu, "--fp16 --fp16-init-scale 1", flags, "2")
     assert len(load(tmp_path / "parts" / LAST)["last_optimizer_state"]["state"]) == 1
-    ways = "--bf16-autocast", HALF, "--amp", "--memory-efficient-fp16 --fp16-init-scale 1"
-    for stop, way in enumerate([*ways, "--optimizer deepnet_adam"], 3):
+    run(*as_on_a_gpu, "--amp", flags, "3")
+    ways = "--bf16-autocast", HALF, "--memory-efficient-fp16 --fp16-init-scale 1"
+    for stop, way in enumerate([*ways, "--optimizer deepnet_adam"], 4):
         train(data, tmp_path / "parts", way, flags, str(stop))
     whole, parts = (load(tmp_path / n / LAST)["last_optimizer_state"] for n in ("whole", "parts"))
     assert {own["step"] for own in parts["state"].values()} == {7}

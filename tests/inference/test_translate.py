@@ -134,6 +134,6 @@ def test_a_batch_that_runs_out_of_memory_is_halved(translate, text, tmp_path):
     method = write_hungry_method(tmp_path / "small", "len(stream) > 6", "deepnorm")
     result = run(*translate, "--user-dir", method, stdin=source)
     assert result.stdout == run(*translate, stdin=source).stdout
-    assert re.findall(r"going on with --batch-size (\d+)", result.stderr) == ["10", "5"]
+    assert re.findall(r"as under --batch-size (\d+)", result.stderr) == ["10", "5"]
     method = write_hungry_method(tmp_path / "none", "True", "deepnorm")
     assert "doesn't fit in memory" in refusal(*translate, "--user-dir", method, stdin=source)

@@ -75,7 +75,11 @@ def test_the_kernels_compute_what_the_twin_does(kind, width, heads, rate, dtype,
             *(x.to(device) for x in RowSpans.between(queries, keys, kind == "decoder"))
         )
         noise = noise if noise is None else noise.to(device)
-        moved = (x.to(device, dtype) for x in tensors)
+        # Moving alone would make the columns contiguous.
+        moved = (
+            torch.empty_strided(x.shape, x.stride(), dtype=dtype, device=device).copy_(x)
+            for x in tensors
+        )
         found = with_gradients(lambda *x: spans.attend(*x, heads, noise), *moved)
         tolerance = {torch.float32: 1e-4, torch.float16: 2e-2, torch.bfloat16: 0.15}[dtype]
         torch.testing.assert_close(found, expected, rtol=tolerance, atol=tolerance)

@@ -1,5 +1,6 @@
 import copy
 import itertools
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -20,6 +21,7 @@ from support.models import (
 )
 
 from deepnet_fairseq.errors import ConfigError, MismatchError
+from deepnet_fairseq.kernels import graphs
 
 pytestmark = pytest.mark.quick
 
@@ -108,7 +110,7 @@ def graphs_of(model):
 def test_replayed_steps_find_what_plain_ones_do(variant, gpu):
     plain = perturbed(build(variant)).to(gpu)
     graphed = for_generation(plain)
-    for lengths in ((5, 2, 7), (3, 9)):
+    for lengths in ((5, 2, 7), (3, 9, 1, 4)):
         source = padded(sentences(lengths), "left").to(gpu)
         assert searched(graphed, source, longest=5) == searched(plain, source, longest=5)
     assert len(graphs_of(graphed)) == 1
@@ -187,3 +189,30 @@ def test_lowered_matrices_leave_the_stream_in_float32(variant, dtype, gpu):
         ]
     assert low.decoder.layers[0].fc1.weight.dtype == dtype and steps[-1].dtype == torch.float32
     assert 0 < (torch.cat(steps, 1) - exact).norm() < 0.03 * exact.norm()
+
+
+def test_a_graph_that_recorded_nothing_is_caught(gpu, monkeypatch):
+    def empty(work, device, sharing):
+        return SimpleNamespace(replay=lambda: None), work(), work()
+
+    monkeypatch.setattr(graphs, "capture", empty)
+    with pytest.raises(MismatchError, match="another result as a CUDA graph"):
+        searched(for_generation(build("deepnorm")).to(gpu), batch()[0].to(gpu))
+
+
+def test_a_smaller_batch_has_a_smaller_cache(gpu):
+    sizes = []
+    for count in (1, 2, 4):
+        model = for_generation(build("deepnorm")).to(gpu)
+        searched(model, padded(sentences((3,) * count), "left").to(gpu), longest=2)
+        sizes.append(len(model.decoder._idle_workspaces[0]._buffers["own"]) / count)
+    assert len(set(sizes)) == 1
+
+
+def test_a_module_that_is_swapped_in_between_searches_is_used():
+    plain, source = perturbed(build("deepnorm")), batch()[0]
+    fast = for_generation(plain)
+    before = searched(fast, source)
+    for model in (plain, fast):
+        model.decoder.layers[0]._modules["final_layer_norm"] = torch.nn.Tanh()
+    assert searched(fast, source) == searched(plain, source) != before

@@ -49,6 +49,18 @@ def commands_run(result):
     return [line[2] if line[1] == "deepnet" else line[1] for line in lines]
 
 
+def test_options_of_speed_and_precision_can_change_in_a_run(driver, tmp_path):
+    run(*driver, "prepare train -- --packed --compile-layers eager", cwd=tmp_path)
+    for more in (
+        "MAX_UPDATE=12 OPTIMIZER=adam -- --bf16-autocast --checkpoint-activations",
+        "MAX_UPDATE=14 -- --fp16 --fp16-no-flatten-grads --fp16-init-scale=1",
+    ):
+        assert "Loaded checkpoint" in run(*driver, "train", more, cwd=tmp_path).stderr
+    again = run(*driver, "train MAX_UPDATE=14 -- --compile-layers", cwd=tmp_path)
+    assert commands_run(again) == []
+    assert "+--steady" in run(*driver, "train -- --amp --steady", cwd=tmp_path, ok=False).stderr
+
+
 def test_a_rerun_does_only_what_changed_and_loses_nothing(driver, tmp_path):
     def rerun(settings="", ok=True):
         return run(*driver, settings, cwd=tmp_path, ok=ok)

@@ -4,6 +4,8 @@ As a real graph does, the stand-in repeats recorded operators on the same memory
 the Python around them. It also refuses what can't be captured.
 """
 
+from unittest import mock
+
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves
@@ -16,12 +18,24 @@ _NEEDS_THE_HOST = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_sha
 class RecordedGraph(TorchDispatchMode):
     def __init__(self):
         super().__init__()
-        self.calls = []
+        self.calls, self.is_in_operator = [], False
+
+    def refusing(self, name):
+        """These methods reach no operator on a CPU. Triton's interpreter needs them inside one."""
+        method = getattr(torch.Tensor, name)
+
+        def checked(*args, **kwargs):
+            assert self.is_in_operator, f"{name} reads a value on the host"
+            return method(*args, **kwargs)
+
+        return mock.patch.object(torch.Tensor, name, checked)
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
         assert not _NEEDS_THE_HOST & set(operator.tags), f"{operator} reads a value on the host"
         assert operator is not torch.ops.aten.lift_fresh.default, "a tensor comes from the host"
+        self.is_in_operator = True
         result = operator(*args, **(kwargs or {}))
+        self.is_in_operator = False
         if not (operator.is_view or torch.Tag.inplace_view in operator.tags):
             self.calls.append((operator, args, kwargs or {}, tree_leaves(result)))
         return result
@@ -34,13 +48,11 @@ class RecordedGraph(TorchDispatchMode):
                         old.copy_(new)
 
 
-def capture(work, sharing):
+def capture(work, device, sharing):
     with torch.compiler.set_stance("force_eager"):
-        expected = work()
-        with RecordedGraph() as graph:
-            result = work()
-    # A real capture computes nothing.
-    return graph, result.detach().fill_(torch.nan), expected
+        expected, graph = work(), RecordedGraph()
+        with graph, graph.refusing("tolist"), graph.refusing("numpy"), graph.refusing("cpu"):
+            return graph, work(), expected
 
 
 def install(monkeypatch):

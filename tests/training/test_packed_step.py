@@ -107,6 +107,21 @@ def test_so_they_are_from_a_replayed_graph(variant, gpu, uncompiled):
     assert_like_plain(variant, f"--steady --decoder-layers 1 {heads}", gpu)
 
 
+@pytest.mark.parametrize("variant", ["deepnorm", "dlcl_prenorm", "normformer", "transparent"])
+def test_a_graph_with_bfloat16_matrices_passes_the_check(variant, gpu, uncompiled, monkeypatch):
+    attend = spans.RowSpans.attend
+
+    def in_float32(own, query, pairs, *rest):
+        assert query.dtype == pairs.dtype == torch.bfloat16
+        return attend(own, query.float(), pairs.float(), *rest).bfloat16()
+
+    if gpu == "cpu":
+        # Triton's interpreter has no bfloat16.
+        monkeypatch.setattr(spans.RowSpans, "attend", in_float32)
+    model = perturbed(build(variant, "--bf16-autocast --steady")).to(gpu)
+    require_agreement(PackedStep(model, CRITERION, 60), model, CRITERION, sample(*LENGTHS[0]))
+
+
 @pytest.mark.parametrize("scheme", SCHEMES)
 def test_a_stacks_layers_trace_whole_and_once_for_any_batch(scheme):
     torch.compiler.reset()

@@ -55,15 +55,17 @@ def require_agreement(step: PackedStep, model: Any, criterion: Any, sample: dict
         raise MismatchError(
             "--packed cannot be checked: the plain model's loss or gradient is not finite"
         )
-    rounding = dict.fromkeys(sizes, 0.0)
+    rounding, tolerance = dict.fromkeys(sizes, 0.0), _GRADIENT_TOLERANCE
     if step.matrix_dtype != torch.float32:
         loss = _plain_pass(step, model, criterion, sample, step.matrix_dtype)
         rounding = distances(loss, weights.gradient)
+        # In a small batch, one pass may switch a ReLU where the other switches none.
+        tolerance += 0.5 / sample["ntokens"] ** 0.5
     step.prepare(sample)
     weights.begin_update()
     errors = distances(float(step(sample, with_dropout=False)[0]), weights.gradient)
     for kind, error in errors.items():
-        allowed = sizes[kind] * (_LOSS_TOLERANCE if kind == _LOSS else _GRADIENT_TOLERANCE)
+        allowed = sizes[kind] * (_LOSS_TOLERANCE if kind == _LOSS else tolerance)
         # The last term is for a gradient that is 0 but for rounding.
         allowed += _ROUNDING_MARGIN * rounding[kind] + (kind != _LOSS) * 1e-7 * sizes[_WHOLE]
         if not error <= allowed:

@@ -68,9 +68,13 @@ class PackedTraining:
         try:
             require_agreement(step, self._model, self._criterion, sample)
         except torch._dynamo.exc.TorchDynamoException as error:
+            cause = str(error).strip().partition("\n")[0]
+            if "InvalidCxxCompiler" in cause:
+                raise ConfigError(
+                    "--packed needs a C++ compiler; install g++, or name one in CXX"
+                ) from error
             raise ConfigError(
-                "--packed cannot compile this model, so train without it. torch.compile says: "
-                + str(error).strip().partition("\n")[0]
+                f"--packed cannot compile this model; train without it. torch says: {cause}"
             ) from error
         except RuntimeError as error:
             if not is_out_of_memory(error):
