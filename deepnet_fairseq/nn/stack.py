@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from ..kernels.compiling import compiled
 from .attention import Context
 from .centring import Centring
 from .combinations import Combination
@@ -102,7 +103,7 @@ class Stack(nn.Module):
 @cache
 def _compiled(backend: str) -> Execute:
     """The layer is an argument, so one compilation serves all layers of a stack, at any length."""
-    return torch.compile(Layer.compute, backend=backend, dynamic=True)
+    return compiled(Layer.compute, backend, dynamic=True)
 
 
 def recomputed(execute: Execute, layer: Layer, x: Tensor, context: Context) -> Tensor:

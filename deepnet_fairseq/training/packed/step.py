@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map
 
 from ...kernels import graphs
+from ...kernels.compiling import compiled
 from ...kernels.noise import draw_noise, threshold
 from ...nn.attention import Context
 from ...nn.dropout import Dropout
@@ -39,7 +40,7 @@ class PackedStep:
         self.matrix_dtype = torch.bfloat16 if is_mixed else torch.float32
         self.weights = FlatWeights(model, self.matrix_dtype)
         self.compile = partial(
-            torch.compile,
+            compiled,
             backend=model.cfg.compile_layers or "inductor",
             fullgraph=True,
             dynamic=False,
