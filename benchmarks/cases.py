@@ -124,15 +124,15 @@ def decode_trained(run: Run) -> Rows:
 
 
 def decoding_rows(run: Run, size: str, exports: dict[str, str | None]) -> Rows:
-    """A pre-norm checkpoint in stock's model, in ours, and in each of the `exports`."""
+    """A pre-norm checkpoint in stock's model, in ours, and in CTranslate2 at each precision."""
     assert run.checkpoint is not None
     weights = read_checkpoint(run.checkpoint)["model"]
     stock, ours = (
         Decoding(run.setting, f"{flags} {size}", weights) for flags in (STOCK_PRENORM, PRENORM)
     )
     contenders: dict[str, Any] = {"stock": stock, "pre-norm": ours}
-    for name, quantization in exports.items():
-        contenders[name] = ExportedDecoding(run.setting, run.checkpoint, quantization, ours)
+    for name, precision in exports.items():
+        contenders[name] = ExportedDecoding(run.setting, run.checkpoint, precision, ours)
     headings, *rows = _decoding_rows(contenders, run.rounds // 2 + 1, ["stock"])
     yield [*headings, "Same as stock"]
     for row, contender in zip(rows, contenders.values(), strict=True):

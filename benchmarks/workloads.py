@@ -142,10 +142,10 @@ class ExportedDecoding:
     """
 
     def __init__(
-        self, setting: Setting, checkpoint: Path, quantization: str | None, like: Decoding
+        self, setting: Setting, checkpoint: Path, precision: str | None, like: Decoding
     ) -> None:
         self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-        self._opening = setting, checkpoint, quantization
+        self._opening = setting, checkpoint, precision
         self._dictionary = like.task.target_dictionary
         pad = like.task.source_dictionary.pad()
         self._batches = [
@@ -169,10 +169,12 @@ def _translate(opening: tuple[Any, ...], batches: list[list[list[int]]]) -> list
 
 
 @cache
-def _exported(setting: Setting, checkpoint: Path, quantization: str | None) -> engines.Engine:
+def _exported(setting: Setting, checkpoint: Path, precision: str | None) -> engines.Engine:
     on_cpu = setting.device == "cpu"
-    search = engines.Decoding(**_SEARCH, cpu=on_cpu, precision=None if on_cpu else "float16")
+    precision = precision or ("float32" if on_cpu else "float16")
+    search = engines.Decoding(**_SEARCH, cpu=on_cpu, precision=precision)
     with TemporaryDirectory() as scratch:
         folder = Path(scratch, "exported")
-        Exporter(checkpoint, setting.data, "valid").to_ctranslate2(folder, quantization)
+        # CTranslate2 quantises as it loads. On some CPUs our export would refuse int8 as inexact.
+        Exporter(checkpoint, setting.data, "valid").to_ctranslate2(folder, None)
         return engines.CTranslate2Engine(DataFolder.open(folder), (None, None), search)
