@@ -27,10 +27,10 @@ SPEED_OPTIONS = (
     r"|^deepnet_(?=adam$)"
 )
 _NEED_FP16 = "--cpu-offload --fp32-reduce-scatter"
-# What marks an --arch as ours. The table of them would load torch.
+# How an --arch of ours for translation starts. The table of them would load torch.
 _OUR_METHODS = (
-    "_(deepnorm|prenorm|postnorm|dlcl|dsinit|admin|b2t|subln|normformer|branchnorm|rezero|[rt]fixup"
-    "|average|dense|fusion|transparent)"
+    "transformer_(deepnorm|prenorm|postnorm|dlcl|dsinit|admin|b2t|subln|normformer|branchnorm"
+    "|rezero|[rt]fixup|average|dense|fusion|transparent)"
 )
 # GENERATE_FLAGS may hold these, which shaped only fairseq-generate's loading and printing.
 _WITHOUT_EFFECT = """--quiet --nbest --num-workers --log-format --log-interval --no-progress-bar
@@ -240,7 +240,7 @@ def _precision(settings: Settings, given: Command) -> str:
         return " --fp16"
     # Only our models take --monitor-health. Without it, this may be one of fairseq's.
     arch = _split_flags(tuple(given), "--arch", "?")[0]["--arch"]
-    if settings.monitor == "off" and not re.search(_OUR_METHODS, arch):
+    if settings.monitor == "off" and not re.match(_OUR_METHODS, arch):
         return " --fp16"
     return " --bf16-autocast" if gpus_have_bfloat16() else " --amp"
 
