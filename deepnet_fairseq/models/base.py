@@ -11,6 +11,7 @@ from torch import Tensor
 from ..errors import ConfigError
 from ..nn.dropout import Dropout
 from ..nn.projection import Projection
+from .decoder import Decoder
 from .stacks import sides, validate, validate_run
 from .token_stack import TokenStack
 
@@ -60,8 +61,9 @@ class DeepModel(BaseFairseqModel):
             for module in stack.layers.modules():
                 if isinstance(module, Projection):
                     module.to(dtype)
-        # A decoder drops its graphs whenever its weights may have moved.
-        self._apply(lambda tensor: tensor)
+            if isinstance(stack, Decoder):
+                # Its graphs have the old weights' addresses built in.
+                stack.release_workspaces()
 
     def set_num_updates(self, num_updates: int) -> None:
         """Called before each update. fairseq's version is slow, as it visits every submodule."""

@@ -22,7 +22,7 @@ _ARCHIVE = re.compile(r"(.*\.(zip|tar|tgz|tar\.gz))/")
 _PRECISIONS = "--packed --bf16-autocast --amp --fp16 --memory-efficient-fp16"
 # The parts of a plan's identity, a word to a line, that change only speed, memory or rounding.
 SPEED_OPTIONS = (
-    r"^(--(packed|bf16-autocast|amp|checkpoint-activations)|--(memory-efficient-)?fp16"
+    f"^({'|'.join(_PRECISIONS.split())}|--checkpoint-activations"
     r"|--fp16-no-flatten-grads|--(fp16-init-scale|compile-layers)(=.*|\n[\w.]+)?)\n"
     r"|^deepnet_(?=adam$)"
 )

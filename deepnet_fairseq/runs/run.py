@@ -216,8 +216,8 @@ class Run:
         if not (self._shell.is_dry or path.exists()):
             raise DeepnetError(f"there is no {path}; run the stage {stage} first")
 
-    def _record(self, file: Path, *words: str) -> Record:
-        return Record(file, list(words), self._plan.root, self._shell)
+    def _record(self, file: Path, *words: str, harmless: str = "") -> Record:
+        return Record(file, list(words), self._plan.root, self._shell, harmless)
 
     def _data_settings(self) -> Record:
         plan = self._plan
@@ -228,8 +228,7 @@ class Run:
 
     def _train_record(self, name: str, *words: str) -> Record:
         plan = self._plan
-        words = *plan.identity, *words
-        return Record(plan.folder / name, list(words), plan.root, self._shell, SPEED_OPTIONS)
+        return self._record(plan.folder / name, *plan.identity, *words, harmless=SPEED_OPTIONS)
 
     def _train_data(self) -> Record:
         return self._record(self._plan.folder / "train.data", data_checksum(self._plan.data))
