@@ -1,31 +1,36 @@
 """Every change that the plugin makes to other libraries, each for lack of an extension point."""
 
 import functools
+import os
 import sys
+from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any
 from unittest import mock
 
 import numpy as np
 import torch
-from fairseq import checkpoint_utils, models
+from fairseq import checkpoint_utils, models, utils
 from fairseq.distributed import FullyShardedDataParallel
 from fairseq.distributed import utils as distributed_utils
+from fairseq.file_io import PathManager
 from fairseq.optim import AMPOptimizer
 from fairseq.optim.lr_scheduler import build_lr_scheduler
 from fairseq.trainer import Trainer
 
-from .checkpoints.storage import naming_failures
+from . import mistakes
+from .checkpoints.storage import copy_checkpoint, load_checked, naming_failures
 from .checkpoints.vetting import vet_for_training
 from .diagnostics.measures import ByStack, gradient_shares
 from .diagnostics.monitor import Monitor
 from .models import DeepModel
 from .models.architectures import give_way
 from .models.stacks import validate_precision
-from .training import optimizer_state
+from .training import optimizer_state, validation_bleu
 from .training.layer_rates import at_layer_rates
 from .training.packed.adam import PackedAdam
 from .training.packed.training import PackedTraining
+from .training.validation import require_usable_validation
 
 
 def apply() -> None:
@@ -36,7 +41,68 @@ def apply() -> None:
     distributed_utils._broadcast_object_slow = _broadcast_object
     # cuDNN's attention is compiled anew for each shape, and fairseq's batches come in many.
     torch.backends.cuda.enable_cudnn_sdp(False)
+    checkpoint_utils.torch = _CheckingTorch()
+    checkpoint_utils.PathManager = _AtomicPathManager
+    _keep_paths_with_colons()
+    _follow_torchrun()
+    sys.excepthook = mistakes.explaining(sys.excepthook)
     _hook_into_trainer()
+
+
+class _CheckingTorch:
+    """torch as fairseq's checkpoint code sees it, which has no hook between a file and its use."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(torch, name)
+
+    @staticmethod
+    def load(file: Any, **options: Any) -> Any:
+        # fairseq's git main switches the protection off. torch's own variable still can.
+        options.pop("weights_only", None)
+        name = getattr(file, "name", file)
+        if isinstance(name, str | Path) and Path(name).is_file():
+            return load_checked(Path(name), **options)
+        return torch.load(file, **options)
+
+
+class _AtomicPathManager(PathManager):
+    """fairseq copies to checkpoint_last.pt and checkpoint_best.pt in place, so a kill cuts them."""
+
+    @staticmethod
+    def copy(src_path: str, dst_path: str, overwrite: bool = False) -> bool:
+        if not overwrite or PathManager.path_requires_pathmanager(dst_path):
+            return PathManager.copy(src_path, dst_path, overwrite)
+        copy_checkpoint(Path(src_path), Path(dst_path))
+        return True
+
+
+def _keep_paths_with_colons() -> None:
+    """fairseq reads a colon as the end of a path, even in the name of one that exists."""
+    split = utils.split_paths
+
+    @functools.wraps(split)
+    def split_paths(paths: str, *args: Any, **kwargs: Any) -> list[str]:
+        # Unlike Path.exists, this takes a list of shards that is too long to be a name.
+        return [paths] if os.path.lexists(paths) else split(paths, *args, **kwargs)
+
+    utils.split_paths = split_paths
+
+
+def _follow_torchrun() -> None:
+    """fairseq's git main ignores torchrun where it sees under two GPUs, or divides by zero."""
+    infer = distributed_utils.infer_init_method
+
+    @functools.wraps(infer)
+    def infer_init_method(cfg: Any, *args: Any, **kwargs: Any) -> None:
+        is_launched = {"MASTER_ADDR", "MASTER_PORT", "WORLD_SIZE", "RANK"} <= os.environ.keys()
+        if not is_launched or cfg.distributed_init_method is not None or cfg.tpu:
+            return infer(cfg, *args, **kwargs)
+        cfg.distributed_world_size = int(os.environ["WORLD_SIZE"])
+        devices = max(torch.cuda.device_count(), 1)
+        with mock.patch.object(torch.cuda, "device_count", lambda: devices):
+            return infer(cfg, *args, **kwargs)
+
+    distributed_utils.infer_init_method = infer_init_method
 
 
 def _hook_into_trainer() -> None:
@@ -68,6 +134,7 @@ class _DeepTrainer(Trainer):
 
     def set_up(self, model: DeepModel) -> None:
         validate_precision(self.cfg, model.cfg)
+        require_usable_validation(self.cfg, self.task, model)
         self._deep_model = model
         # Under `measures_gradients`, an update leaves each layer's norm in `layer_gradients`.
         self.measures_gradients = False
@@ -134,10 +201,16 @@ class _DeepTrainer(Trainer):
             if self.cfg.ema.store_ema:
                 # fairseq means to start a missing EMA from the weights, but deletes them first.
                 state["extra_state"].setdefault("ema", state["model"])
+            # The extra state is what reaches the other ranks.
+            state["extra_state"]["by_pieces"] = validation_bleu.chose_best_by_pieces(state["cfg"])
             return state
 
         with mock.patch.object(checkpoint_utils, "load_checkpoint_to_cpu", read_and_vet):
-            return super().load_checkpoint(filename, reset_optimizer, *args, **kwargs)
+            extra = super().load_checkpoint(filename, reset_optimizer, *args, **kwargs)
+        by_pieces = extra is not None and extra.pop("by_pieces", False)
+        keeps_best = not (reset_optimizer or kwargs.get("reset_meters"))
+        validation_bleu.score_words(self.cfg, self.task, by_pieces and keeps_best)
+        return extra
 
 
 class _PackedTrainer(_DeepTrainer):

@@ -2,68 +2,141 @@
 
 import logging
 import re
-import shutil
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import CheckpointError, DamagedCheckpointError
-from ..files import staged
-from .storage import naming_failures, read_checkpoint
+from .integrity import require_intact
+from .storage import copy_checkpoint, naming_failures, peek_at_checkpoint
 
 logger = logging.getLogger(__name__)
 
-_LAST = "checkpoint_last.pt"
+_LAST, _BEST = "checkpoint_last.pt", "checkpoint_best.pt"
 _NUMBERED = re.compile(r"checkpoint(\d+|_\d+_\d+)\.pt")
 
 
-def _scan(folder: Path) -> tuple[dict[Path, int], list[Path]]:
-    """The whole checkpoints with their update counts, newest first, and the damaged ones."""
-    if not folder.is_dir():
-        raise CheckpointError(f"{folder} is not a folder")
-    numbered = sorted(path for path in folder.iterdir() if _NUMBERED.fullmatch(path.name))
-    updates, damaged = {}, []
-    for path in filter(Path.exists, [*numbered, folder / _LAST, folder / "checkpoint_best.pt"]):
-        try:
-            state = read_checkpoint(path)
-            with naming_failures(path):
-                updates[path] = state["optimizer_history"][-1]["num_updates"]
-        except DamagedCheckpointError as error:
+@dataclass(frozen=True)
+class _Save:
+    """`score` is its own validation's, and `record` the run's best until then."""
+
+    updates: int
+    score: float | None
+    record: float | None
+    higher_is_better: bool
+
+    @staticmethod
+    def read(path: Path) -> "_Save":
+        state = peek_at_checkpoint(path)
+        with naming_failures(path):
+            try:
+                extra = state.get("extra_state") or {}
+                options = (state.get("cfg") or {}).get("checkpoint") or {}
+                return _Save(
+                    state["optimizer_history"][-1]["num_updates"],
+                    extra.get("val_loss"),
+                    extra.get("best"),
+                    bool(options.get("maximize_best_checkpoint_metric")),
+                )
+            except LookupError:
+                require_intact(path)
+                raise CheckpointError("it has no update count") from None
+
+
+class _Survey:
+    """`saves` is newest first. Checksums take long, so only `is_whole` reads a file through."""
+
+    def __init__(self, folder: Path, more: Iterable[Path] = ()) -> None:
+        if not folder.is_dir():
+            raise CheckpointError(f"{folder} is not a folder")
+        numbered = sorted(path for path in folder.iterdir() if _NUMBERED.fullmatch(path.name))
+        saves = {}
+        self.damaged: list[Path] = []
+        for path in filter(Path.exists, [*numbered, folder / _LAST, folder / _BEST, *more]):
+            try:
+                saves[path] = _Save.read(path)
+            except CheckpointError as error:
+                self._note(path, error)
+        self.saves = dict(sorted(saves.items(), key=lambda item: -item[1].updates))
+
+    def _note(self, path: Path, error: CheckpointError) -> None:
+        if isinstance(error, DamagedCheckpointError):
             logger.warning(error)
-            damaged.append(path)
-        except CheckpointError:
-            # The first of several nodes may have just set the file aside.
-            if path.exists():
-                raise
-    return dict(sorted(updates.items(), key=lambda item: -item[1])), damaged
+            self.damaged.append(path)
+        # The first of several nodes may have just set the file aside.
+        elif path.exists():
+            raise error
+
+    def is_whole(self, path: Path) -> bool:
+        if path not in self.saves or path in self.damaged:
+            return False
+        try:
+            with naming_failures(path):
+                require_intact(path)
+        except CheckpointError as error:
+            self._note(path, error)
+            return False
+        return True
+
+    def first_whole(self, paths: Iterable[Path]) -> Path | None:
+        return next(filter(self.is_whole, paths), None)
 
 
 def repair(folder: Path) -> None:
-    """Make checkpoint_last.pt the newest whole checkpoint, and set damaged ones aside."""
-    updates, damaged = _scan(folder)
-    for path in damaged:
+    """Restore checkpoint_last.pt and checkpoint_best.pt, and set damaged ones aside."""
+    survey = _Survey(folder, sorted(folder.glob("checkpoint.best_*.pt")))
+    last, best = folder / _LAST, folder / _BEST
+    # Everything is read before anything is renamed, so a failure to read changes nothing.
+    sources = {}
+    if (latest := survey.first_whole(survey.saves)) is not None:
+        if not survey.is_whole(last) or survey.saves[last].updates < survey.saves[latest].updates:
+            sources[last] = latest
+        if (source := _source_of_best(survey, best, survey.saves[latest])) is not None:
+            sources[best] = source
+    for path in survey.damaged:
         path.replace(path.with_suffix(".damaged"))
     for unfinished in folder.glob("checkpoint*.pt.tmp"):
         unfinished.unlink()
-    newest = next(iter(updates), None)
-    if newest is not None and updates.get(folder / _LAST) != updates[newest]:
-        logger.warning(f"restoring {_LAST} from {newest.name}, at update {updates[newest]}")
-        with staged(folder / _LAST) as partial:
-            shutil.copyfile(newest, partial)
+    for path, source in sources.items():
+        update = survey.saves[source].updates
+        logger.warning(f"restoring {path.name} from {source.name}, at update {update}")
+        copy_checkpoint(source, path)
+
+
+def _source_of_best(survey: _Survey, best: Path, latest: _Save) -> Path | None:
+    """The checkpoint to copy to `best`, if a kill has left that outdated or lost."""
+    scores = {path: save.score for path, save in survey.saves.items() if save.score is not None}
+    holders = [path for path, score in scores.items() if score == latest.record]
+    if survey.is_whole(best):
+        since = survey.saves[best].updates
+        return survey.first_whole(path for path in holders if survey.saves[path].updates > since)
+    holder = survey.first_whole(holders)
+    if holder is not None or not (best in survey.damaged or best.is_symlink()):
+        return holder
+    logger.warning(f"{_BEST} is lost, and no other checkpoint has its score")
+    sign = -1 if latest.higher_is_better else 1
+    return survey.first_whole(sorted(scores, key=lambda path: sign * scores[path]))
 
 
 def updates_done(folder: Path) -> int:
     """The update count of the newest whole checkpoint, or 0 if there is none."""
-    return max(_scan(folder)[0].values(), default=0)
+    survey = _Survey(folder)
+    latest = survey.first_whole(survey.saves)
+    return 0 if latest is None else survey.saves[latest].updates
 
 
 def newest(folder: Path, count: int, delete_older: bool = False) -> list[Path]:
     """Up to `count` whole checkpoints of different updates, of any kind, newest first."""
-    updates, _ = _scan(folder)
+    survey = _Survey(folder)
     one_each: dict[int, Path] = {}
-    for path, update in updates.items():
-        one_each.setdefault(update, path)
-    chosen = list(one_each.values())[:count]
+    for path, save in survey.saves.items():
+        if len(one_each) < count and save.updates not in one_each and survey.is_whole(path):
+            one_each[save.updates] = path
+    chosen = list(one_each.values())
     if delete_older:
-        for path in updates.keys() - chosen:
-            if _NUMBERED.fullmatch(path.name):
+        # Last and best may be links to numbered ones.
+        needed = {path.resolve() for path in (*chosen, folder / _LAST, folder / _BEST)}
+        for path in survey.saves.keys() - survey.damaged:
+            if _NUMBERED.fullmatch(path.name) and path.resolve() not in needed:
                 path.unlink()
     return chosen

@@ -1,10 +1,13 @@
 """Reading a checkpoint under torch's `weights_only` protection, and writing it whole."""
 
 import argparse
-import pickle
+import errno
+import os
 import re
+import shutil
 import zipfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,8 +15,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..errors import CheckpointError, ConfigError, DamagedCheckpointError
+from ..errors import CheckpointError, ConfigError, DamagedCheckpointError, is_out_of_memory
 from ..files import staged
+from .integrity import NOT_WHOLE, require_finite, require_intact
 
 
 def allow_checkpoint_types() -> None:
@@ -37,27 +41,78 @@ def naming_failures(path: Path | str) -> Iterator[None]:
     try:
         yield
     except CheckpointError as error:
-        raise CheckpointError(f"cannot use {path}: {error}") from None
-    except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
-        raise CheckpointError(f"cannot read {path}: {error.strerror}") from None
-    except (pickle.UnpicklingError, RuntimeError, OSError, EOFError, LookupError) as error:
+        if str(error).startswith(("cannot use ", "cannot read ")):
+            raise
+        raise type(error)(f"cannot use {path}: {error}") from None
+    except OSError as error:
+        raise CheckpointError(f"cannot read {path}: {error.strerror or error}") from None
+    except (RuntimeError, MemoryError, LookupError) as error:
+        if is_out_of_memory(error) or os.strerror(errno.ENOMEM) in str(error):
+            raise CheckpointError(f"cannot read {path}: there is not enough memory") from None
         if refused := re.search(r"GLOBAL (\S+)", str(error)):
             raise CheckpointError(
                 f"cannot use {path}: it holds a {refused[1]}, and loading that could run code"
             ) from None
-        raise DamagedCheckpointError(
-            f"cannot use {path}: it is truncated, damaged or not a fairseq checkpoint"
-        ) from error
+        if isinstance(error, LookupError):
+            raise CheckpointError(
+                f"cannot use {path}: it is not a fairseq checkpoint of this model ({error!r})"
+            ) from error
+        cause = " ".join(str(error).split())
+        raise CheckpointError(f"cannot use {path}: {cause}") from error
+
+
+def _load(path: Path, **options: Any) -> Any:
+    """`torch.load`, whose failure is put down to damage only if the file proves it."""
+    try:
+        return torch.load(path, **options)
+    except Exception as error:
+        if not is_out_of_memory(error):
+            require_intact(path)
+        # A bare pickle has no checksums, but its early end is proof too.
+        if isinstance(error, EOFError) or "unexpected EOF" in str(error):
+            raise DamagedCheckpointError(NOT_WHOLE) from error
+        if isinstance(error, OSError | MemoryError):
+            raise
+        raise RuntimeError(str(error)) from error
+
+
+def load_checked(path: Path, **options: Any) -> Any:
+    """`torch.load` of a file with the right checksums and finite weights."""
+    with naming_failures(path), ThreadPoolExecutor(1) as beside:
+        checksums = beside.submit(require_intact, path)
+        state = _load(path, **options)
+        checksums.result()
+        require_finite(state)
+    return state
+
+
+def peek_at_checkpoint(path: Path) -> dict[str, Any]:
+    """The saved state, with its tensors mapped from the file and not checked."""
+    with naming_failures(path):
+        state = _load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+        if not isinstance(state, dict) or not isinstance(state.get("model"), dict):
+            require_intact(path)
+            raise CheckpointError("it is not a fairseq checkpoint, as it has no model")
+    return state
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
     """The saved state. Tensors are mapped from the file, so those never used cost no memory."""
+    state = peek_at_checkpoint(path)
     with naming_failures(path):
-        mappable = zipfile.is_zipfile(path)
-        state = torch.load(path, map_location="cpu", weights_only=True, mmap=mappable)
-        if not isinstance(state, dict) or not isinstance(state.get("model"), dict):
-            raise CheckpointError("it is not a fairseq checkpoint, as it has no model")
+        require_intact(path)
+        require_finite(state)
     return state
+
+
+def copy_checkpoint(source: Path, target: Path) -> None:
+    """Atomically. A link at `target` is replaced, as it may point to another checkpoint."""
+    partial = target.with_name(f"{target.name}.tmp")
+    try:
+        shutil.copyfile(source, partial)
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def write_checkpoint(state: dict[str, Any], path: Path) -> None:

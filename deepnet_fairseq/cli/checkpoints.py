@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     action.add_argument(
         "--repair",
         action="store_true",
-        help="make checkpoint_last.pt the newest whole one, and rename damaged ones to *.damaged",
+        help="restore the last and best checkpoints, and rename damaged ones to *.damaged",
     )
     parser.add_argument(
         "--delete-older", action="store_true", help="with --newest, delete other numbered ones"

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 
-from ..errors import ConfigError
 from .plan import plan_recipe
 from .recipe import FILE_NAMES, Recipe, find_recipe
 from .run import Run
@@ -36,10 +35,7 @@ class Request:
     def _root(self) -> Path:
         file = self._file if self._file.suffix == ".sh" else self._file.resolve()
         own_name = file.parent.name if file.name in FILE_NAMES else file.stem
-        root = (self.folder or Path("runs", own_name)).resolve()
-        if ":" in str(root):
-            raise ConfigError(f"fairseq splits paths at colons, so {root} cannot be used")
-        return root
+        return (self.folder or Path("runs", own_name)).resolve()
 
     def recipe(self, formerly: bool = False, to_list: bool = False) -> Recipe:
         """With the overrides. A settings.sh can tell whether it is only being listed."""

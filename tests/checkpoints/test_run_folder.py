@@ -1,8 +1,12 @@
+import errno
+from unittest import mock
+
 import pytest
 import torch
 from support.commands import load, run
 
-pytestmark = pytest.mark.quick
+from deepnet_fairseq.checkpoints import run_folder
+from deepnet_fairseq.errors import CheckpointError
 
 
 @pytest.fixture
@@ -18,6 +22,7 @@ def killed_run(tmp_path):
     return tmp_path
 
 
+@pytest.mark.quick
 def test_repair_restores_the_newest_whole_checkpoint(killed_run):
     run("deepnet checkpoints --repair", killed_run)
     assert load(killed_run / "checkpoint_last.pt")["optimizer_history"] == [{"num_updates": 50}]
@@ -25,6 +30,7 @@ def test_repair_restores_the_newest_whole_checkpoint(killed_run):
     assert not list(killed_run.glob("*.tmp"))
 
 
+@pytest.mark.quick
 def test_newest_orders_both_kinds_by_update_and_deletes_only_older_numbered_ones(killed_run):
     result = run("deepnet checkpoints --newest 3 --delete-older", killed_run)
     kept = ["checkpoint_3_50.pt", "checkpoint2.pt", "checkpoint_2_30.pt"]
@@ -32,3 +38,78 @@ def test_newest_orders_both_kinds_by_update_and_deletes_only_older_numbered_ones
     assert "checkpoint_last.pt: it is truncated" in result.stderr
     remaining = {path.name for path in killed_run.glob("*.pt")}
     assert remaining == {*kept, "checkpoint_best.pt", "checkpoint_last.pt"}
+
+
+def save(folder, name, update, score, record, maximize=False):
+    state = {
+        "model": {"weight": torch.full((64,), 1.5)},
+        "optimizer_history": [{"num_updates": update}],
+        "extra_state": {"val_loss": score, "best": record},
+        "cfg": {"checkpoint": {"maximize_best_checkpoint_metric": maximize}},
+    }
+    torch.save(state, folder / f"checkpoint{name}.pt")
+    return folder / f"checkpoint{name}.pt"
+
+
+def update_of(folder, name):
+    return load(folder / f"checkpoint{name}.pt")["optimizer_history"][-1]["num_updates"]
+
+
+@pytest.mark.parametrize("fault", ["outdated", "truncated", "missing", "dangling", "linked"])
+def test_repair_restores_last_and_best(fault, tmp_path):
+    for epoch, score, record in [(1, 5.0, 5.0), (2, 4.0, 4.0), (3, 4.5, 4.0)]:
+        save(tmp_path, epoch, 10 * epoch, score, record)
+    for name in ("_last", "_best"):
+        path = save(tmp_path, name, 10, 5.0, 5.0)
+        if fault == "truncated":
+            path.write_bytes(path.read_bytes()[:300])
+        elif fault != "outdated":
+            path.unlink()
+        if fault in ("dangling", "linked"):
+            path.symlink_to("checkpoint9.pt" if fault == "dangling" else "checkpoint1.pt")
+    run("deepnet checkpoints --repair", tmp_path)
+    assert [update_of(tmp_path, name) for name in ("_last", "_best", 1)] == [30, 20, 10]
+    assert not (tmp_path / "checkpoint9.pt").exists()
+
+
+@pytest.mark.parametrize(("maximize", "update"), [(False, 10), (True, 20)])
+def test_a_lost_best_gives_way_to_the_best_that_remains(maximize, update, tmp_path):
+    save(tmp_path, 1, 10, 4.0, 9.9, maximize)
+    save(tmp_path, 2, 20, 5.0, 9.9, maximize)
+    (tmp_path / "checkpoint_best.pt").touch()
+    assert "is lost" in run("deepnet checkpoints --repair", tmp_path).stderr
+    assert update_of(tmp_path, "_best") == update
+
+
+def test_repair_passes_over_a_flipped_weight(tmp_path):
+    save(tmp_path, 1, 10, None, None)
+    last = save(tmp_path, "_last", 20, None, None)
+    last.write_bytes(last.read_bytes().replace(b"\0\0\xc0\x3f", b"\0\0\xc1\x3f", 1))
+    assert run("deepnet checkpoints --updates", tmp_path).stdout == "10\n"
+    run("deepnet checkpoints --repair", tmp_path)
+    assert update_of(tmp_path, "_last") == 10 and (tmp_path / "checkpoint_last.damaged").exists()
+
+
+@pytest.mark.parametrize("reader", ["torch.load", "zipfile.ZipFile.testzip"])
+@pytest.mark.parametrize(
+    ("failure", "cause"),
+    [
+        (PermissionError(errno.EACCES, "Permission denied"), "Permission denied"),
+        (OSError(errno.ENOSPC, "No space left on device"), "No space left"),
+        (OSError(errno.EIO, "Input/output error"), "Input/output error"),
+        (MemoryError(), "not enough memory"),
+    ],
+)
+def test_repair_renames_nothing_when_the_system_fails(reader, failure, cause, tmp_path):
+    files = {save(tmp_path, 1, 10, 5.0, 5.0), save(tmp_path, "_last", 10, 5.0, 5.0)}
+    with mock.patch(reader, side_effect=failure), pytest.raises(CheckpointError, match=cause):
+        run_folder.repair(tmp_path)
+    assert set(tmp_path.iterdir()) == files
+
+
+def test_delete_older_keeps_what_best_links_to(tmp_path):
+    for epoch in (1, 2, 3):
+        save(tmp_path, epoch, 10 * epoch, None, None)
+    (tmp_path / "checkpoint_best.pt").symlink_to("checkpoint1.pt")
+    run("deepnet checkpoints --newest 1 --delete-older", tmp_path)
+    assert update_of(tmp_path, "_best") == 10 and not (tmp_path / "checkpoint2.pt").exists()

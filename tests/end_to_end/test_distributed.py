@@ -112,3 +112,22 @@ def test_the_monitor_measures_whole_layers_and_stops_every_rank(data, tmp_path):
     assert "WARNING | deepnet_fairseq.diagnostics.monitor | update 500: stalled" in result.stdout
     assert load(tmp_path / "two" / LAST)["optimizer_history"][-1]["num_updates"] == 501
     assert "stalled" in (tmp_path / "two/monitor.stopped").read_text()
+
+
+def test_torchrun_is_followed_on_a_host_that_counts_gpus(data, tmp_path):
+    """The stand-in has the two habits in which fairseq's git main differs."""
+    (tmp_path / "host").mkdir()
+    (tmp_path / "host" / "__init__.py").write_text(
+        "import torch\n"
+        "from fairseq.distributed import utils\n"
+        "released = utils.infer_init_method\n"
+        "def counting(cfg):\n"
+        "    if cfg.distributed_world_size > 1:\n"
+        "        released(cfg)\n"
+        "        cfg.device_id = cfg.distributed_rank % torch.cuda.device_count()\n"
+        "utils.infer_init_method = counting\n"
+        "import deepnet_fairseq\n"
+    )
+    flags = "--distributed-backend gloo --ddp-backend legacy_ddp --user-dir host --max-update 1"
+    result = run_fresh(TORCHRUN, "fairseq-train", data, TRAINING, flags, cwd=tmp_path)
+    assert "training on 2 devices" in result.stdout

@@ -40,8 +40,6 @@ def serve(address):
 
 
 def become_command(client, scripts):
-    import traceback
-
     for number, descriptor in enumerate(socket.recv_fds(client, 1, 3)[1]):
         os.dup2(descriptor, number)
     sys.argv, folder, environment = json.loads(client.makefile().readline())
@@ -53,7 +51,7 @@ def become_command(client, scripts):
     except SystemExit as stop:
         status = stop.code
     except Exception:
-        traceback.print_exc()
+        sys.excepthook(*sys.exc_info())
         status = 1
     sys.stdout.flush()
     sys.stderr.flush()

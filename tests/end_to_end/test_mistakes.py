@@ -1,0 +1,47 @@
+import shutil
+
+import pytest
+from support.commands import TRAINING, generate, refusal, run, tagged, train
+
+
+@pytest.mark.parametrize(
+    ("flags", "advice"),
+    [
+        ("--encoder-attention-heads 3", "heads"),
+        ("--valid-subset valid9 --ignore-unused-valid-subsets", "--disable-validation"),
+        ("--train-subset absent", "check the folder"),
+        ("--max-source-positions 5", "--skip-invalid-size-inputs-valid-test"),
+        ("--max-tokens-valid 5", "give --max-tokens-valid"),
+        ("--best-checkpoint-metric bleu", "needs --eval-bleu"),
+        ("--finetune-from-model absent.pt", "absent.pt"),
+    ],
+)
+def test_a_mistake_takes_one_line_before_the_first_update(flags, advice, data, tmp_path):
+    result = train(data, tmp_path, flags, ok=False)
+    assert "Traceback" not in result.stderr and "train_inner" not in result.stdout
+    line = result.stderr.splitlines()[-1]
+    assert line.startswith("fairseq-train: error: ") and advice in line
+
+
+def test_overlong_validation_lines_may_be_skipped(data, tmp_path):
+    train(data, tmp_path, "--max-source-positions 6 --skip-invalid-size-inputs-valid-test")
+    assert (tmp_path / "checkpoint_best.pt").exists()
+
+
+def test_the_traceback_can_be_had(data, tmp_path):
+    command = "fairseq-train", data, TRAINING, "--max-tokens-valid 5 --save-dir", tmp_path
+    assert "Traceback" in run(*command, ok=False, env={"DEEPNET_TRACEBACK": "1"}).stderr
+
+
+def test_a_bug_keeps_its_traceback(data, tmp_path):
+    (tmp_path / "buggy").mkdir()
+    (tmp_path / "buggy" / "__init__.py").write_text("import deepnet_fairseq\nint('x')\n")
+    assert "Traceback" in train(data, tmp_path, "--user-dir", tmp_path / "buggy", ok=False).stderr
+
+
+def test_a_colon_ends_a_path_only_where_no_such_path_exists(data, tmp_path):
+    folder = shutil.copytree(data, tmp_path / "12:30" / "data")
+    train(folder, folder.parent)
+    train(f"{data}:{data}", tmp_path)
+    assert len(tagged(generate(folder, folder.parent / "checkpoint_last.pt"), "H")) == 20
+    assert "not found" in refusal("fairseq-train", f"{folder}x", TRAINING, "-s en -t de")
