@@ -4,8 +4,10 @@ import json
 import logging
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ from ..corpus.sources import read_parallel
 from ..corpus.text import HAN, KANA, base_language
 from ..corpus.words import Moses
 from ..errors import ConfigError, DataError
+from .measuring import measure
 
 logger = logging.getLogger(__name__)
 
@@ -49,10 +52,11 @@ def score(
     outputs, refs = _read(systems, references, how.encoding)
     tokenize = how.tokenize or _tokenizer(how.language, refs[0])
     metrics = {
-        "BLEU": BLEU(how.lowercase, tokenize=tokenize),
+        # `force` turns off a check for tokenised text that would see one chunk at a time.
+        "BLEU": BLEU(how.lowercase, force=True, tokenize=tokenize),
         "chrF": CHRF(lowercase=how.lowercase),
     }
-    columns = {name: _measure(metric, outputs, refs) for name, metric in metrics.items()}
+    columns = {name: measure(metric, outputs, refs) for name, metric in metrics.items()}
     if how.paper_style and how.language:
         split = how.paper_style == "compound-split"
         multi_bleu = BLEU(how.lowercase, force=True, tokenize="none", smooth_method="none")
@@ -61,7 +65,7 @@ def score(
             for corpora in (outputs, refs)
         )
         note = {"note": "not comparable with sacreBLEU"}
-        columns[_LABELS[how.paper_style]] = [r | note for r in _measure(multi_bleu, outputs, refs)]
+        columns[_LABELS[how.paper_style]] = [r | note for r in measure(multi_bleu, outputs, refs)]
     return [
         {"system": str(path), "scores": {name: column[index] for name, column in columns.items()}}
         for index, path in enumerate(systems)
@@ -100,6 +104,13 @@ def _read(
             "some of these files have decomposed accents (NFD) and some don't; "
             "sacreBLEU counts the two spellings as different words"
         )
+    for path, output in zip(systems, outputs, strict=True):
+        # The threshold is sacreBLEU's.
+        if (count := sum(line.endswith(" .") for line in output)) >= 100:
+            logger.warning(
+                f"{count} lines of {path} end in a tokenised period; "
+                "detokenise the text, or its BLEU may be too low"
+            )
     return outputs, refs
 
 
@@ -110,10 +121,15 @@ def _is_decomposed(corpus: Corpus) -> bool:
 def _tokenizer(language: str | None, reference: Corpus) -> str:
     """sacreBLEU's own Japanese tokeniser needs MeCab, so that language is scored by character."""
     if language is None:
-        letters = "".join(filter(str.isalpha, "".join(reference)))
-        if len(re.findall(f"[{KANA}]", letters)) > len(letters) / 5:
+        characters = Counter(chain.from_iterable(reference))
+        letters = {letter: count for letter, count in characters.items() if letter.isalpha()}
+        kana, han = (
+            sum(count for letter, count in letters.items() if re.match(f"[{script}]", letter))
+            for script in (KANA, HAN)
+        )
+        if kana > sum(letters.values()) / 5:
             language = "ja"
-        elif len(re.findall(f"[{HAN}]", letters)) > len(letters) / 3:
+        elif han > sum(letters.values()) / 3:
             language = "zh"
     return {"zh": "zh", "ja": "char"}.get(base_language(language or ""), "13a")
 
@@ -128,25 +144,3 @@ def paper_tokens(corpus: Corpus, language: str, split_compounds: bool) -> Corpus
         return [moses.split(line) for line in plain]
     tokenized = (moses.split(punctuation.replace_unicode_punct(line)) for line in plain)
     return [_HYPHEN.sub(r"\1 ##AT##-##AT## \2", line) for line in tokenized]
-
-
-def _measure(metric: Any, outputs: list[Corpus], refs: list[Corpus]) -> list[dict[str, Any]]:
-    from sacrebleu.significance import PairedTest
-
-    if len(outputs) == 1:
-        result = metric.corpus_score(outputs[0], refs)
-        return [{"score": result.score, "signature": str(metric.get_signature())}]
-    named = [(str(index), output) for index, output in enumerate(outputs)]
-    signatures, table = PairedTest(named, {"metric": metric}, refs, test_type="bs")()
-    ((name, signature),) = signatures.items()
-    results: list[Any] = table[name]
-    return [
-        {
-            "score": result.score,
-            "signature": str(signature),
-            "ci95": float(result.ci),
-            # sacreBLEU's test counts only larger differences, so it finds a copy significant.
-            "p_value": 1.0 if index and output == outputs[0] else result.p_value,
-        }
-        for index, (output, result) in enumerate(zip(outputs, results, strict=True))
-    ]
