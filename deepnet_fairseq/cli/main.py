@@ -3,13 +3,14 @@
 import argparse
 import logging
 import os
+import shlex
 import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 from importlib.metadata import version
 from types import ModuleType
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from ..errors import DeepnetError
 
@@ -32,12 +33,41 @@ _COMMANDS = {
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._values: dict[argparse.Action, Any] = {}
+        self._overridden: dict[argparse.Action, str] = {}
+
+    def _get_values(self, action: argparse.Action, arg_strings: list[str]) -> Any:
+        # Only here does argparse have both a flag's value and the words that were typed for it.
+        value = super()._get_values(action, arg_strings)
+        replaces = action.option_strings and isinstance(action, argparse._StoreAction)
+        if replaces and (
+            action in self._overridden or self._values.setdefault(action, value) != value
+        ):
+            self._overridden[action] = shlex.join([action.option_strings[0], *arg_strings])
+        return value
+
+    def warn_of_repeats(self) -> None:
+        """Not an error, as scripts override a flag by giving it again."""
+        for action, last in self._overridden.items():
+            print(
+                f"{self.prog}: warning: {'/'.join(action.option_strings)} is repeated with "
+                f"different values, and only the last is used: {last}",
+                file=sys.stderr,
+            )
+
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: error: {message} (see --help)\n")
 
 
-def parse_command(words: list[str]) -> tuple[str, ModuleType, argparse.Namespace]:
-    """The subcommand's name, module and arguments. A mistake in them ends the program."""
+def parse_command(
+    words: list[str], *, warn: bool = False
+) -> tuple[str, ModuleType, argparse.Namespace]:
+    """The subcommand's name, module and arguments. A mistake in them ends the program.
+
+    A command that is only being vetted needs no `warn`, as it will warn when it runs.
+    """
     overview = _Parser(prog="deepnet", description="Tools for very deep Transformers in fairseq.")
     overview.add_argument("--version", action="version", version=version("deepnet-fairseq"))
     commands = overview.add_subparsers(dest="command", metavar="COMMAND", required=True)
@@ -49,13 +79,17 @@ def parse_command(words: list[str]) -> tuple[str, ModuleType, argparse.Namespace
     parser = _Parser(prog=f"deepnet {name}", description=module.__doc__, allow_abbrev=False)
     module.add_arguments(parser)
     if hasattr(module, "parse"):
-        return name, module, module.parse(parser, words[1:])
-    return name, module, parser.parse_args(words[1:])
+        args = module.parse(parser, words[1:])
+    else:
+        args = parser.parse_args(words[1:])
+    if warn:
+        parser.warn_of_repeats()
+    return name, module, args
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one subcommand, and return its exit status."""
-    name, module, args = parse_command(list(sys.argv[1:] if argv is None else argv))
+    name, module, args = parse_command(list(sys.argv[1:] if argv is None else argv), warn=True)
     logging.basicConfig(format="%(message)s", level=logging.WARNING, stream=sys.stderr, force=True)
     for package in ("corpus", "checkpoints", "inference", "diagnostics", "runs"):
         logging.getLogger(f"deepnet_fairseq.{package}").setLevel(logging.INFO)
