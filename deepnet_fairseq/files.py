@@ -2,14 +2,14 @@
 
 import json
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
 import portalocker
 
-from .errors import DeepnetError
+from .errors import ConfigError, DeepnetError
 
 T = TypeVar("T")
 
@@ -45,6 +45,19 @@ def staged(path: Path) -> Iterator[Path]:
             partial.replace(path)
         finally:
             _remove(partial)
+
+
+def require_other_file(original: Path | Iterable[Path], output: Path) -> None:
+    """Refuse an `output` that is one of the inputs, also through a link, or a folder with one."""
+    # As in `staged`, which takes absent/../name for name.
+    target = output.resolve()
+    if not target.exists():
+        return
+    for path in filter(Path.exists, [original] if isinstance(original, Path) else original):
+        if any(map(target.samefile, [path, *path.resolve().parents])):
+            raise ConfigError(
+                f"writing to {output} would replace the input {path}; choose another name"
+            )
 
 
 def write_text(path: Path, text: str) -> None:

@@ -11,6 +11,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from ..errors import CheckpointError
+from ..files import require_other_file
 from ..models import stamp
 from .storage import naming_failures, read_checkpoint, write_checkpoint
 from .vetting import Stamps, own_stamps, saved_stamps
@@ -50,6 +51,7 @@ def _maximises(path: Path) -> bool:
 
 def average(inputs: Sequence[Path], output: Path) -> None:
     """Write the first input with its weights replaced by the mean of all inputs' weights."""
+    require_other_file(inputs, output)
     totals: dict[str, Tensor] = OrderedDict()
     first_stamps: Stamps = {}
     for path in tqdm(inputs, desc="averaging", unit="checkpoint", disable=None):

@@ -8,12 +8,13 @@ from typing import Any
 from torch import Tensor
 
 from ..errors import ConfigError
+from ..files import require_other_file
 from ..models import stamp
 from ..models.stacks import stack_spec, validate
 from ..nn.combinations import COMBINATIONS
 from ..nn.spec import Side
 from .opening import require_ours
-from .storage import naming_failures, read_checkpoint, require_other_file, write_checkpoint
+from .storage import naming_failures, read_checkpoint, write_checkpoint
 from .vetting import own_stamps
 
 _PER_LAYER = re.compile(r"(\w+)\.(layers|history\.layer_norms)\.(\d+)\.(.+)")

@@ -5,7 +5,8 @@ import logging
 from pathlib import Path
 
 from ..errors import ConfigError
-from ..inference.export import Exporter
+from ..files import require_other_file
+from ..inference.export import Exporter, input_files
 from .options import add_output
 
 logger = logging.getLogger("deepnet_fairseq.inference")
@@ -24,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     if args.quantization and args.format != "ctranslate2":
         raise ConfigError("--quantization goes with --format ctranslate2")
+    require_other_file(input_files(args.checkpoint, args.data), args.out)
     exporter = Exporter(args.checkpoint, args.data, args.split)
     if args.format == "fairseq":
         agreement = exporter.to_fairseq(args.out)

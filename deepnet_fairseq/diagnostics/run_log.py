@@ -35,7 +35,7 @@ def read_run(folder: Path) -> RunLog:
     """From the monitor's journal, or else from fairseq's own log, which has no layers in it."""
     if not folder.is_dir():
         raise DataError(f"{folder} is not a folder")
-    checkpoints = folder / "checkpoints" if (folder / "checkpoints").is_dir() else folder
+    checkpoints = _checkpoint_folder(folder)
     if (checkpoints / JOURNAL).exists():
         found = entries(_lines([checkpoints / JOURNAL]))
     else:
@@ -47,6 +47,16 @@ def read_run(folder: Path) -> RunLog:
             "MODEL folder, or the --save-dir of a run with --monitor-health"
         )
     return RunLog(str(folder), checkpoints, history)
+
+
+def run_files(folder: Path) -> list[Path]:
+    """The journal, logs and checkpoints that a report on the run in `folder` may read."""
+    checkpoints = _checkpoint_folder(folder)
+    return [checkpoints / JOURNAL, *folder.glob("*.log"), *checkpoints.glob("*.pt")]
+
+
+def _checkpoint_folder(folder: Path) -> Path:
+    return folder / "checkpoints" if (folder / "checkpoints").is_dir() else folder
 
 
 def _lines(paths: Iterable[Path]) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """Writing an export, and checking it against the original before it gets its name."""
 
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 
 from ..checkpoints.opening import build_model, load_state, require_ours, setup_task
-from ..checkpoints.storage import naming_failures, require_other_file, write_checkpoint
+from ..checkpoints.storage import naming_failures, write_checkpoint
 from ..corpus.folder import DataFolder
 from ..errors import CheckpointError, ConfigError
-from ..files import staged
+from ..files import require_other_file, staged
 from . import folding
 from .exported_model import ExportedModel, import_ctranslate2
 from .sample import Batch, Sample
@@ -35,6 +35,15 @@ class Agreement:
     largest: float
 
 
+def input_files(path: Path, data: Path) -> Iterator[Path]:
+    """The checkpoint and the data folder's files, which no export may replace."""
+    yield path
+    for file in (*data.glob("*"), *data.glob("raw/*")):
+        # A .pt there is no data, and may be an earlier export.
+        if file.is_file() and file.suffix != ".pt":
+            yield file
+
+
 class Exporter:
     """Converts one checkpoint, and verifies each result on a sample of `split`."""
 
@@ -50,7 +59,7 @@ class Exporter:
         self._sample = Sample(self._task, split, self._model, torch.device("cpu"))
 
     def to_fairseq(self, out: Path) -> Agreement:
-        require_other_file(self._path, out)
+        require_other_file(input_files(self._path, self._data), out)
         with staged(out) as partial:
             write_checkpoint(folding.stock_checkpoint(self._state, self._model), partial)
             stock = build_model(load_state(partial), self._task, out)

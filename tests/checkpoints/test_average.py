@@ -112,3 +112,24 @@ def test_holds_about_two_models_however_many_it_averages(tmp_path):
     )
     growth = int(run_fresh("python", script, cwd=tmp_path).stdout.split()[-1])
     assert 80e6 < growth < 2.5 * 80e6
+
+
+@pytest.mark.parametrize(
+    "inputs", ["run/checkpoint2.pt run/checkpoint1.pt", "run --num-epoch-checkpoints 2"]
+)
+def test_an_input_is_never_replaced(inputs, tmp_path):
+    (tmp_path / "run").mkdir()
+    for epoch in (1, 2):
+        write(tmp_path / f"run/checkpoint{epoch}.pt", epoch)
+    first = tmp_path / "run/checkpoint1.pt"
+    before = first.read_bytes()
+    (tmp_path / "soft").symlink_to(first)
+    (tmp_path / "hard").hardlink_to(first)
+    command = f"deepnet average --inputs {inputs} --output"
+    for output in (first, "soft", "hard", "absent/../run/checkpoint1.pt", "run"):
+        assert "would replace the input run/" in refusal(command, output, cwd=tmp_path)
+    # An earlier average among the checkpoints is no input.
+    for _ in range(2):
+        run(command, "run/average.pt", cwd=tmp_path)
+    assert load(tmp_path / "run/average.pt")["model"]["w"].tolist() == [1.5, 1.5]
+    assert first.read_bytes() == before

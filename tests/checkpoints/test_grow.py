@@ -60,3 +60,12 @@ def test_a_grown_checkpoint_is_ready_for_fine_tuning(data, trained, tmp_path):
         for n in ("grown", "new")
     ]
     assert losses[0] < losses[1] - 2
+
+
+def test_a_link_to_the_checkpoint_is_never_replaced(trained, tmp_path):
+    (tmp_path / "in.pt").write_bytes((trained / "checkpoint_last.pt").read_bytes())
+    (tmp_path / "soft").symlink_to("in.pt")
+    (tmp_path / "hard").hardlink_to(tmp_path / "in.pt")
+    for link in ("soft", "hard"):
+        line = refusal("deepnet grow in.pt --encoder-layers 3 --out", link, cwd=tmp_path)
+        assert "would replace the input in.pt" in line

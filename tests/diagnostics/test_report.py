@@ -85,3 +85,20 @@ def test_a_mistake_is_named(tmp_path):
     assert "goes with --figures" in refusal("deepnet report . --out x.html --format pdf")
     assert "unrecognized arguments: --lr" in refusal("deepnet report . --out x.html --lr 1")
     assert not list(tmp_path.iterdir())
+
+
+def test_no_file_of_a_run_is_replaced(tmp_path):
+    (tmp_path / "run/checkpoints").mkdir(parents=True)
+    names = ("checkpoints/monitor.jsonl", "train.log", "checkpoints/checkpoint_last.pt")
+    files = [tmp_path / "run" / name for name in names]
+    entry = json.dumps({"event": "layers", "update": 1, "loss": 9})
+    for file in files:
+        file.write_text(entry)
+    (tmp_path / "curves.png").symlink_to(files[0])
+    (tmp_path / "hard").hardlink_to(files[1])
+    for output in (*files, "curves.png", "hard", "page.html --figures ."):
+        line = refusal("deepnet report run --out", output, cwd=tmp_path)
+        assert "would replace the input run/" in line
+    for _ in range(2):
+        run("deepnet report run --out run/report.html --figures run", cwd=tmp_path)
+    assert all(file.read_text() == entry for file in files)

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 from support.commands import generate, load, refusal, run, run_fresh, tagged, train
@@ -81,3 +82,20 @@ def test_an_export_that_lost_alpha_is_caught_and_not_written(data, trained, tmp_
     with pytest.raises(CheckpointError, match="nothing was written"):
         exporter.to_ctranslate2(tmp_path / "served", "int8")
     assert not list(tmp_path.iterdir())
+
+
+def test_no_input_is_replaced(data, trained, tmp_path):
+    data = shutil.copytree(data, tmp_path / "data")
+    (tmp_path / "run").mkdir()
+    checkpoint = shutil.copyfile(trained / LAST, tmp_path / "run" / LAST)
+    (tmp_path / "soft").symlink_to(data / "deepnet.json")
+    (tmp_path / "hard").hardlink_to(checkpoint)
+    files = [checkpoint, data / "dict.en.txt", min(data.glob("raw/*"))]
+    files += [tmp_path / "soft", tmp_path / "hard"]
+    before = [file.read_bytes() for file in files]
+    for kind, outputs in {"fairseq": [*files, data], "ctranslate2": [checkpoint.parent]}.items():
+        for out in outputs:
+            assert "would replace the input" in refusal(*export(checkpoint, data, kind, out))
+    (data / "stock.pt").write_text("an earlier export")
+    run(*export(checkpoint, data, "fairseq", data / "stock.pt"))
+    assert [file.read_bytes() for file in files] == before
