@@ -49,7 +49,7 @@ def _maximises(path: Path) -> bool:
         return state["cfg"]["checkpoint"]["maximize_best_checkpoint_metric"]
 
 
-def average(inputs: Sequence[Path], output: Path) -> None:
+def average(inputs: Sequence[Path], output: Path, keep_optimizer: bool = True) -> None:
     """Write the first input with its weights replaced by the mean of all inputs' weights."""
     require_other_file(inputs, output)
     totals: dict[str, Tensor] = OrderedDict()
@@ -72,7 +72,11 @@ def average(inputs: Sequence[Path], output: Path) -> None:
         del state
     for total in totals.values():
         total.div_(len(inputs), rounding_mode=None if total.is_floating_point() else "floor")
-    write_checkpoint(read_checkpoint(inputs[0]) | {"model": totals}, output)
+    state = read_checkpoint(inputs[0]) | {"model": totals}
+    if not keep_optimizer:
+        # "optimizer_history" stays, as fairseq reads the update count from it.
+        state.pop("last_optimizer_state", None)
+    write_checkpoint(state, output)
 
 
 def _float_copy(weight: Tensor) -> Tensor:

@@ -30,6 +30,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--checkpoint-upper-bound", type=int, metavar="N", help="ignore later epochs or updates"
     )
+    parser.add_argument(
+        "--no-save-optimizer-state",
+        action="store_true",
+        help="leave out the optimiser's state, which generating and fine-tuning don't need",
+    )
 
 
 def run(args: argparse.Namespace) -> None:
@@ -48,5 +53,5 @@ def run(args: argparse.Namespace) -> None:
             f"{folder} is a folder; add --num-epoch-checkpoints N or --num-update-checkpoints N"
         )
     logger.info(f"averaging {', '.join(map(str, inputs))}")
-    average(inputs, args.out)
+    average(inputs, args.out, keep_optimizer=not args.no_save_optimizer_state)
     print(args.out)

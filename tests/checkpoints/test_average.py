@@ -4,7 +4,16 @@ import sys
 
 import pytest
 import torch
-from support.commands import generate, load, refusal, run, run_fresh, tagged, train
+from support.commands import (
+    assert_same_weights,
+    generate,
+    load,
+    refusal,
+    run,
+    run_fresh,
+    tagged,
+    train,
+)
 
 
 def write(path, value, **extra):
@@ -133,3 +142,20 @@ def test_an_input_is_never_replaced(inputs, tmp_path):
         run(command, "run/average.pt", cwd=tmp_path)
     assert load(tmp_path / "run/average.pt")["model"]["w"].tolist() == [1.5, 1.5]
     assert first.read_bytes() == before
+
+
+def test_an_average_without_the_optimiser_generates_and_fine_tunes(data, trained, tmp_path):
+    whole, small = tmp_path / "whole.pt", tmp_path / "small.pt"
+    command = "deepnet average --num-epoch-checkpoints 2 --inputs", trained, "--output"
+    run(*command, whole)
+    run(*command, small, "--no-save-optimizer-state")
+    assert load(whole).keys() ^ load(small).keys() == {"last_optimizer_state"}
+    assert small.stat().st_size < whole.stat().st_size / 2
+    assert_same_weights(whole, small)
+    assert tagged(generate(data, small), "D") == tagged(generate(data, whole), "D") != []
+    flags = "--encoder-embed-dim 32 --encoder-ffn-embed-dim 64 --finetune-from-model"
+    for start in (whole, small):
+        train(data, tmp_path / start.stem, flags, start)
+    assert_same_weights(*(tmp_path / name / "checkpoint_last.pt" for name in ("whole", "small")))
+    # An input that has no such state is fine too.
+    run("deepnet average --no-save-optimizer-state --inputs", small, "--output", whole)
