@@ -4,6 +4,8 @@ import argparse
 import logging
 from pathlib import Path
 
+from ..diagnostics import journal
+from ..diagnostics.check import failures
 from ..errors import ConfigError
 from ..files import require_other_file
 from ..inference.export import Exporter, input_files
@@ -25,8 +27,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     if args.quantization and args.format != "ctranslate2":
         raise ConfigError("--quantization goes with --format ctranslate2")
-    require_other_file(input_files(args.checkpoint, args.data), args.out)
+    inputs = [*input_files(args.checkpoint, args.data), journal.beside(args.checkpoint)]
+    require_other_file(inputs, args.out)
     exporter = Exporter(args.checkpoint, args.data, args.split)
+    for failure in failures(args.checkpoint, exporter.state, exporter.model, exporter.sample):
+        logger.warning(f"warning: {failure}")
     if args.format == "fairseq":
         agreement = exporter.to_fairseq(args.out)
     else:

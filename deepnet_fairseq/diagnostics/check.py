@@ -1,13 +1,15 @@
 """Judging one checkpoint."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from ..checkpoints.opening import build_model, load_state, require_ours, setup_task
 from ..inference.sample import Sample
-from . import findings, measures
+from . import findings, journal, measures
 
 
 @dataclass(frozen=True)
@@ -44,3 +46,20 @@ def check(path: Path, data: Path, split: str, cpu: bool = False) -> CheckResult:
     verdict = findings.judge(measured, is_mature, gradients)
     remedy = findings.remedy(model.cfg.residual_scheme, model.cfg.steady)
     return CheckResult(updates, mature_age, measured, verdict, remedy)
+
+
+def failures(path: Path, state: dict[str, Any], model: Any, sample: Sample) -> list[str]:
+    """A sentence for each fault that the monitor recorded or that forward passes show."""
+    updates = state["optimizer_history"][-1]["num_updates"]
+    recorded: dict[str, str] = {}
+    # The journal is a second opinion, so one that can't be read stops nothing.
+    with suppress(OSError):
+        recorded = journal.faults_at(journal.beside(path), updates)
+    is_mature = updates >= findings.mature_age(state["cfg"])
+    seen = findings.judge(measures.model_statistics(model, sample), is_mature).faults
+    return [
+        f"the monitor called {path} failed at update {updates}: {kind}: {why}"
+        if kind in recorded
+        else f"{path} is a failed model: {kind}: {why}"
+        for kind, why in (seen | recorded).items()
+    ]

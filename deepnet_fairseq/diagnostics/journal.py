@@ -50,3 +50,15 @@ def read(path: Path, start: int = 0) -> list[Entry]:
     """The entries from the byte `start` on, or none if the run has no journal."""
     content = path.read_bytes()[start:] if path.exists() else b""
     return list(entries(iter(content.decode(errors="replace").split("\n"))))
+
+
+def beside(checkpoint: Path) -> Path:
+    """Where the run that saved `checkpoint` keeps its journal, if it has one."""
+    return checkpoint.resolve().parent / JOURNAL
+
+
+def faults_at(path: Path, update: int) -> dict[str, str]:
+    """The faults of the verdict at `update`, if there was one and it was "failed"."""
+    verdicts = [e for e in read(path) if e["event"] == "validation" and e["update"] == update]
+    # A run that came by this update again also saved its checkpoint again.
+    return verdicts[-1].get("faults", {}) if verdicts else {}

@@ -49,19 +49,19 @@ class Exporter:
 
     def __init__(self, path: Path, data: Path, split: str) -> None:
         self._path, self._data = path, data
-        self._state = load_state(path)
-        require_ours(self._state, path)
-        self._task = setup_task(self._state["cfg"], data)
-        self._model = build_model(self._state, self._task, path)
+        self.state = load_state(path)
+        require_ours(self.state, path)
+        self._task = setup_task(self.state["cfg"], data)
+        self.model = build_model(self.state, self._task, path)
         with naming_failures(path):
-            folding.require_foldable(self._model)
+            folding.require_foldable(self.model)
         self._task.load_dataset(split)
-        self._sample = Sample(self._task, split, self._model, torch.device("cpu"))
+        self.sample = Sample(self._task, split, self.model, torch.device("cpu"))
 
     def to_fairseq(self, out: Path) -> Agreement:
         require_other_file(input_files(self._path, self._data), out)
         with staged(out) as partial:
-            write_checkpoint(folding.stock_checkpoint(self._state, self._model), partial)
+            write_checkpoint(folding.stock_checkpoint(self.state, self.model), partial)
             stock = build_model(load_state(partial), self._task, out)
             return self._verified(self._scorer(stock), _EXACT)
 
@@ -69,7 +69,7 @@ class Exporter:
         ctranslate2, data = import_ctranslate2(), DataFolder.open(self._data)
         if out.exists() and (out.is_file() or any(out.iterdir())):
             raise ConfigError(f"{out} exists already; remove it, or choose another --out")
-        cfg = self._model.cfg
+        cfg = self.model.cfg
         exported = ExportedModel(
             self._directions(), cfg.max_source_positions, cfg.max_target_positions
         )
@@ -108,13 +108,13 @@ class Exporter:
         """The converter reads a stock checkpoint, and dictionaries that hold any language tags."""
         from ctranslate2.converters import FairseqConverter
 
-        args = folding.stock_options(self._model)
+        args = folding.stock_options(self.model)
         vars(args).update(task="translation", source_lang="source", target_lang="target")
         with TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:
             self._task.source_dictionary.save(f"{scratch}/dict.source.txt")
             self._task.target_dictionary.save(f"{scratch}/dict.target.txt")
             stock = Path(scratch, "stock.pt")
-            write_checkpoint({"args": args, "model": folding.stock_weights(self._model)}, stock)
+            write_checkpoint({"args": args, "model": folding.stock_weights(self.model)}, stock)
             try:
                 converter = FairseqConverter(str(stock), scratch)
                 converter.convert(str(folder), quantization=quantization, force=True)
@@ -127,7 +127,7 @@ class Exporter:
         def score(batch: Batch) -> Tensor:
             assert batch.target is not None
             log_probs = model(**batch.inputs)[0].log_softmax(2).gather(2, batch.target[..., None])
-            return log_probs[batch.target.ne(self._sample.pad)].flatten()
+            return log_probs[batch.target.ne(self.sample.pad)].flatten()
 
         return score
 
@@ -146,7 +146,7 @@ class Exporter:
         return score
 
     def _verified(self, exported: Scorer, tolerance: float) -> Agreement:
-        original, batches = self._scorer(self._model), self._sample.batches
+        original, batches = self._scorer(self.model), self.sample.batches
         gaps = torch.cat([(exported(batch) - original(batch)).abs() for batch in batches])
         if not gaps.mean() <= tolerance:
             raise CheckpointError(

@@ -2,6 +2,7 @@ import json
 import shutil
 
 import pytest
+import torch
 from support.commands import generate, load, refusal, run, run_fresh, tagged, train
 
 from deepnet_fairseq.errors import CheckpointError
@@ -99,3 +100,40 @@ def test_no_input_is_replaced(data, trained, tmp_path):
     (data / "stock.pt").write_text("an earlier export")
     run(*export(checkpoint, data, "fairseq", data / "stock.pt"))
     assert [file.read_bytes() for file in files] == before
+
+
+def test_the_monitors_last_verdict_at_the_checkpoints_update_is_a_warning(data, tmp_path):
+    train(data, tmp_path, "--monitor-health")
+    journal = tmp_path / "monitor.jsonl"
+    lines = journal.read_text().splitlines()
+    (young,) = (entry for entry in map(json.loads, lines) if entry["event"] == "validation")
+    failed = young | {"state": "failed", "faults": {"vanishing gradients": "the reason"}}
+    (tmp_path / "links").mkdir()
+    link = tmp_path / "links/model.pt"
+    link.symlink_to(tmp_path / LAST)
+
+    def messages(*verdicts):
+        journal.write_text("\n".join([*lines, *map(json.dumps, verdicts), '{"event":"val']))
+        return run(*export(link, data, "fairseq", tmp_path / "stock.pt")).stderr
+
+    assert "failed at update 4: vanishing gradients: the reason" in messages(failed)
+    assert (tmp_path / "stock.pt").exists()
+    assert "failed" not in messages(failed | {"update": 2}, failed | {"update": 6})
+    assert "failed" not in messages(failed, young)
+    assert "would replace the input" in refusal(*export(link, data, "fairseq", journal))
+
+
+@pytest.mark.parametrize("kind", ["fairseq", "ctranslate2"])
+def test_a_failed_model_without_a_journal_is_exported_with_a_warning(kind, data, trained, tmp_path):
+    state = load(trained / LAST)
+    state["optimizer_history"][-1]["num_updates"] = 1000
+    torch.save(state, tmp_path / "healthy.pt")
+    state["model"]["encoder.layers.1.final_layer_norm.weight"].zero_()
+    torch.save(state, tmp_path / "collapsed.pt")
+    healthy, collapsed = (
+        run(*export(tmp_path / f"{name}.pt", data, kind, tmp_path / name)).stderr
+        for name in ("healthy", "collapsed")
+    )
+    assert "warning: " not in healthy
+    assert "is a failed model: collapsed encoder" in collapsed
+    assert (tmp_path / "collapsed").exists()
