@@ -4,7 +4,16 @@ import sys
 
 import pytest
 import torch
-from support.commands import generate, load, refusal, run, run_fresh, tagged, train
+from support.commands import (
+    assert_same_weights,
+    generate,
+    load,
+    refusal,
+    run,
+    run_fresh,
+    tagged,
+    train,
+)
 
 
 def write(path, value, **extra):
@@ -112,3 +121,41 @@ def test_holds_about_two_models_however_many_it_averages(tmp_path):
     )
     growth = int(run_fresh("python", script, cwd=tmp_path).stdout.split()[-1])
     assert 80e6 < growth < 2.5 * 80e6
+
+
+@pytest.mark.parametrize(
+    "inputs", ["run/checkpoint2.pt run/checkpoint1.pt", "run --num-epoch-checkpoints 2"]
+)
+def test_an_input_is_never_replaced(inputs, tmp_path):
+    (tmp_path / "run").mkdir()
+    for epoch in (1, 2):
+        write(tmp_path / f"run/checkpoint{epoch}.pt", epoch)
+    first = tmp_path / "run/checkpoint1.pt"
+    before = first.read_bytes()
+    (tmp_path / "soft").symlink_to(first)
+    (tmp_path / "hard").hardlink_to(first)
+    command = f"deepnet average --inputs {inputs} --output"
+    for output in (first, "soft", "hard", "absent/../run/checkpoint1.pt", "run"):
+        assert "would replace the input run/" in refusal(command, output, cwd=tmp_path)
+    # An earlier average among the checkpoints is no input.
+    for _ in range(2):
+        run(command, "run/average.pt", cwd=tmp_path)
+    assert load(tmp_path / "run/average.pt")["model"]["w"].tolist() == [1.5, 1.5]
+    assert first.read_bytes() == before
+
+
+def test_an_average_without_the_optimiser_generates_and_fine_tunes(data, trained, tmp_path):
+    whole, small = tmp_path / "whole.pt", tmp_path / "small.pt"
+    command = "deepnet average --num-epoch-checkpoints 2 --inputs", trained, "--output"
+    run(*command, whole)
+    run(*command, small, "--no-save-optimizer-state")
+    assert load(whole).keys() ^ load(small).keys() == {"last_optimizer_state"}
+    assert small.stat().st_size < whole.stat().st_size / 2
+    assert_same_weights(whole, small)
+    assert tagged(generate(data, small), "D") == tagged(generate(data, whole), "D") != []
+    flags = "--encoder-embed-dim 32 --encoder-ffn-embed-dim 64 --finetune-from-model"
+    for start in (whole, small):
+        train(data, tmp_path / start.stem, flags, start)
+    assert_same_weights(*(tmp_path / name / "checkpoint_last.pt" for name in ("whole", "small")))
+    # An input that has no such state is fine too.
+    run("deepnet average --no-save-optimizer-state --inputs", small, "--output", whole)
