@@ -21,8 +21,16 @@ _BAD_ARCHIVE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueErr
 _needs_finite = ContextVar("needs_finite", default=True)
 
 
+def is_archive(path: Path) -> bool:
+    """Before its archives, torch saved bare pickles, which have no checksums."""
+    with path.open("rb") as file:
+        return file.read(1) != _PICKLE_START
+
+
 def require_intact(path: Path) -> None:
     """Check the archive's CRCs. A failure of the system to read it stays an OSError."""
+    if not is_archive(path):
+        return
     status = path.stat()
     _check_archive(path, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
 
@@ -30,9 +38,6 @@ def require_intact(path: Path) -> None:
 @functools.lru_cache
 def _check_archive(path: Path, _version: tuple[int, ...]) -> None:
     with path.open("rb") as file:
-        # Before its archives, torch saved bare pickles, which have no checksums.
-        if file.read(1) == _PICKLE_START:
-            return
         try:
             with zipfile.ZipFile(file) as archive:
                 # torch can be told to write zeros in place of CRCs.

@@ -5,7 +5,6 @@ import errno
 import os
 import re
 import shutil
-import zipfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -15,9 +14,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..errors import CheckpointError, ConfigError, DamagedCheckpointError, is_out_of_memory
+from ..errors import CheckpointError, DamagedCheckpointError, is_out_of_memory
 from ..files import staged
-from .integrity import NOT_WHOLE, require_finite, require_intact
+from .integrity import NOT_WHOLE, is_archive, require_finite, require_intact
 
 
 def allow_checkpoint_types() -> None:
@@ -89,7 +88,7 @@ def load_checked(path: Path, **options: Any) -> Any:
 def peek_at_checkpoint(path: Path) -> dict[str, Any]:
     """The saved state, with its tensors mapped from the file and not checked."""
     with naming_failures(path):
-        state = _load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+        state = _load(path, map_location="cpu", weights_only=True, mmap=is_archive(path))
         if not isinstance(state, dict) or not isinstance(state.get("model"), dict):
             require_intact(path)
             raise CheckpointError("it is not a fairseq checkpoint, as it has no model")
@@ -122,9 +121,3 @@ def write_checkpoint(state: dict[str, Any], path: Path) -> None:
             torch.save(state, file)
         except RuntimeError as error:
             raise CheckpointError(f"cannot write {path}: {error.__context__ or error}") from error
-
-
-def require_other_file(original: Path, output: Path) -> None:
-    """Refuse an `output` that is `original`, also through a symbolic link."""
-    if output.resolve() == original.resolve():
-        raise ConfigError(f"writing to {output} would replace the checkpoint; choose another name")

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from ..checkpoints.integrity import allowing_non_finite
 from ..checkpoints.opening import build_model, load_state, require_ours, setup_task
 from ..inference.sample import Sample
 from . import findings, journal, measures
@@ -25,7 +26,8 @@ class CheckResult:
 
 def check(path: Path, data: Path, split: str, cpu: bool = False) -> CheckResult:
     """Judge the checkpoint at `path` on a sample of `split`, as the monitor would."""
-    state = load_state(path)
+    with allowing_non_finite():
+        state = load_state(path)
     require_ours(state, path)
     updates = state["optimizer_history"][-1]["num_updates"]
     mature_age = findings.mature_age(state["cfg"])

@@ -44,4 +44,4 @@ def test_a_colon_ends_a_path_only_where_no_such_path_exists(data, tmp_path):
     train(folder, folder.parent)
     train(f"{data}:{data}", tmp_path)
     assert len(tagged(generate(folder, folder.parent / "checkpoint_last.pt"), "H")) == 20
-    assert "not found" in refusal("fairseq-train", f"{folder}x", TRAINING, "-s en -t de")
+    assert "No such file" in refusal("fairseq-train", f"{folder}x", TRAINING, "-s en -t de")
