@@ -17,6 +17,7 @@ from ..errors import CheckpointError, DamagedCheckpointError
 NOT_WHOLE = "it is truncated, damaged or not a fairseq checkpoint"
 
 _PICKLE_START = b"\x80"
+_FOLDER_BIT = 0x10
 _BAD_ARCHIVE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError)
 _needs_finite = ContextVar("needs_finite", default=True)
 
@@ -43,6 +44,9 @@ def _check_archive(path: Path, _version: tuple[int, ...]) -> None:
                 # torch can be told to write zeros in place of CRCs.
                 has_crcs = any(member.CRC for member in archive.infolist())
                 bad_member = archive.testzip() if has_crcs else None
+                # No CRC covers this bit, and torch fills a folder's tensor with stray memory.
+                if any(m.external_attr & _FOLDER_BIT and m.file_size for m in archive.infolist()):
+                    raise DamagedCheckpointError(NOT_WHOLE)
         except _BAD_ARCHIVE as error:
             for cause in (error, error.__context__):
                 # EINVAL is a seek to where a damaged offset points.

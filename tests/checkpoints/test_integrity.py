@@ -98,3 +98,14 @@ def test_a_kill_while_copying_leaves_the_earlier_last_and_best(data, tmp_path):
     run("deepnet checkpoints --repair", tmp_path)
     for name in before:
         assert load(tmp_path / name)["optimizer_history"][-1]["num_updates"] == 8
+
+
+def test_a_tensor_marked_as_a_folder_is_damage(tmp_path):
+    path = tmp_path / LAST
+    torch.save({"model": {"weight": torch.ones(8)}}, path)
+    content = bytearray(path.read_bytes())
+    entry = content.rindex(b"PK\x01\x02", 0, content.rindex(b"/data/0"))
+    content[entry + 38] ^= 0x10
+    path.write_bytes(content)
+    with pytest.raises(DamagedCheckpointError):
+        read_checkpoint(path)
