@@ -51,3 +51,10 @@ def binarize(
             unknown += int((ids == dictionary.unk()).sum())
     builder.finalize(f"{prefix}.idx")
     return tokens, unknown
+
+
+def lines_longer_than(limit: int, prefix: Path) -> list[int]:
+    """Their numbers in a binarised text, from 1. As in fairseq, the end of a sentence counts."""
+    # The sizes are a view of a file that is unmapped when the dataset goes, so it needs a name.
+    dataset = indexed_dataset.MMapIndexedDataset(str(prefix))
+    return [int(index) + 1 for index in np.flatnonzero(dataset.sizes > limit)]

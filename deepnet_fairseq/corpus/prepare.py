@@ -11,7 +11,7 @@ from fairseq.data import Dictionary
 
 from ..errors import DataError
 from ..files import staged
-from .binarize import binarize, build_dictionary
+from .binarize import binarize, build_dictionary, lines_longer_than
 from .folder import DataFolder, Manifest
 from .lines import Row
 from .splits import Inputs, Split, make_splits
@@ -21,6 +21,9 @@ from .words import Tokenizer
 from .workers import map_batches
 
 logger = logging.getLogger(__name__)
+
+# fairseq's default for --max-source-positions and --max-target-positions.
+_MAX_POSITIONS = 1024
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,7 @@ def prepare(
     """Write the folder `out`, learning a vocabulary or reusing that of another folder."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise DataError(f"{out} already exists; remove it or choose another --out")
+    _warn_of_no_validation(inputs)
     languages = list(dict.fromkeys(language for pair in inputs.corpora for language in pair))
     with staged(out) as path:
         scratch = path / "scratch"
@@ -69,9 +73,30 @@ def prepare(
         for split in splits:
             if split.name != "train":
                 _keep_raw(split, path / "raw")
+                _warn_of_long_lines(split, path)
         shutil.rmtree(scratch)
         folder.save_manifest()
     return folder.manifest
+
+
+def _warn_of_no_validation(inputs: Inputs) -> None:
+    sets = {*inputs.hold_out, *(name for named in inputs.corpora.values() for name in named)}
+    if "train" in sets and "valid" not in sets:
+        logger.warning(
+            "there is no validation set, and fairseq-train needs one; add --valid CORPUS or "
+            "--hold-out-valid N"
+        )
+
+
+def _warn_of_long_lines(split: Split, folder: Path) -> None:
+    """Only training data is cleaned, so nothing has dropped them."""
+    sides = (folder / f"{split.stem}.{language}" for language in split.pair)
+    if long := {line for side in sides for line in lines_longer_than(_MAX_POSITIONS, side)}:
+        logger.warning(
+            f"{split.stem} has {len(long)} line(s) of over {_MAX_POSITIONS:,} tokens, first line "
+            f"{min(long)}, which fairseq's commands refuse by default; shorten them, or give "
+            "those commands --skip-invalid-size-inputs-valid-test"
+        )
 
 
 def _start_folder(path: Path, languages: list[str], source: Vocabulary | DataFolder) -> DataFolder:

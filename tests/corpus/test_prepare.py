@@ -189,6 +189,28 @@ def test_a_mistake_is_one_line_and_leaves_nothing(flags, cause, tmp_path):
     assert set(tmp_path.iterdir()) == before
 
 
+def test_a_missing_validation_set_is_the_first_thing_said(data, text, tmp_path):
+    def messages(name, *flags):
+        return run(PREPARE, *flags, "--out", tmp_path / name).stderr
+
+    first = messages("none", "--train", text / "train").splitlines()[0]
+    assert "no validation set" in first and "--hold-out-valid" in first
+    assert "validation" not in messages("held", "--hold-out-valid 5 --train", text / "train")
+    assert "validation" not in messages("test", "--reuse", data, "--test", text / "test")
+
+
+def test_lines_too_long_for_fairseq_are_named(data, tmp_path):
+    # Each word is one piece, and the end of the sentence is one more.
+    rows = [("one " * 1023, "eins"), ("one", "eins " * 1024), ("one " * 2000, "eins " * 2000)]
+    write_pair(tmp_path / "long", rows)
+    write_pair(tmp_path / "fits", rows[:1])
+    sets = "--valid long --test fits news=long --out out"
+    messages = run(PREPARE, sets, "--reuse", data, cwd=tmp_path).stderr
+    for name in ("valid", "news"):
+        assert f"{name}.en-de has 2 line(s) of over 1,024 tokens, first line 2," in messages
+    assert "test.en-de has" not in messages
+
+
 def test_a_killed_run_leaves_nothing_that_looks_finished(tmp_path):
     # A pipe that nobody writes to holds the run in the middle of its work.
     os.mkfifo(tmp_path / "stuck.tsv")
