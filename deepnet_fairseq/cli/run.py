@@ -56,6 +56,7 @@ def run(args: argparse.Namespace) -> None:
     settings = request.recipe().settings()
     _vet(settings, stages, args)
     chosen = request.run(settings, renews_data=args.restart and "prepare" in named)
+    chosen.vet(stages)
     chosen.execute(stages)
     as_json = "--json" in settings.score_flags
     for system in chosen.scores.values():

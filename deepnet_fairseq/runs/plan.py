@@ -5,8 +5,10 @@ import glob
 import logging
 import re
 import subprocess
+import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from ..corpus.folder import MANIFEST, DataFolder
@@ -94,6 +96,18 @@ def data_checksum(data: Path) -> str:
     return checksum(manifest, *sorted(data.glob("dict.*"))) if manifest.is_file() else ""
 
 
+def content_checksums(data: Path) -> list[str]:
+    """Of the sentences that training reads, which can change while all their counts stay."""
+    sums = []
+    for path in sorted([*data.glob("train.*.bin"), *data.glob("valid.*.bin")]):
+        crc = 0
+        with path.open("rb") as file:
+            for block in iter(partial(file.read, 1 << 20), b""):
+                crc = zlib.crc32(block, crc)
+        sums.append(f"{path.name} {crc:08x}")
+    return sums
+
+
 def flag_names(words: Iterable[str]) -> set[str]:
     """The words, each without the value that follows an equals sign."""
     return {word.partition("=")[0] for word in words}
@@ -112,7 +126,7 @@ def vet_flags(settings: Settings, extra: Command) -> None:
             )
         if flag in ("--max-tokens", "--batch-size", "--distributed-world-size"):
             logger.warning(f"with {flag}, an update may not have TOKENS_PER_UPDATE tokens")
-    for flag in _split_flags(settings.generate_flags, _WITHOUT_EFFECT, "?")[0]:
+    for flag in split_flags(settings.generate_flags, _WITHOUT_EFFECT, "?")[0]:
         logger.warning(f"{flag} in GENERATE_FLAGS has no effect, as `deepnet translate` decodes")
 
 
@@ -127,7 +141,7 @@ def plan_recipe(settings: Settings, root: Path, extra: Command) -> Plan:
     train += [] if settings.monitor == "off" else ["--monitor-health", settings.monitor]
     budget = ["tokens-per-update", str(settings.tokens_per_update)]
     names = (n.replace("{pair}", p) for n in settings.downloads for p in settings.pairs or [""])
-    other_models = _split_flags(settings.generate_flags, "--path", "?")[0].get("--path") or ""
+    other_models = split_flags(settings.generate_flags, "--path", "?")[0].get("--path") or ""
     return Plan(
         root=root,
         data=data,
@@ -150,7 +164,7 @@ def plan_recipe(settings: Settings, root: Path, extra: Command) -> Plan:
     )
 
 
-def _split_flags(words: tuple[str, ...], flags: str, nargs: str) -> tuple[dict, Command]:
+def split_flags(words: tuple[str, ...], flags: str, nargs: str) -> tuple[dict, Command]:
     """The values of those of `flags` that are among `words`, and the other words."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     for flag in flags.split():
@@ -168,7 +182,7 @@ def _prepare(settings: Settings, data: Path) -> Command:
         flags = {"--source-lang": [settings.source], "--target-lang": [settings.target]}
     flags |= {"--train": settings.train, "--valid": settings.valid, "--test": settings.test}
     flags["--already-tokenized"] = settings.tokenized
-    if not _split_flags(settings.prepare_flags, "--reuse", "?")[0]:
+    if not split_flags(settings.prepare_flags, "--reuse", "?")[0]:
         flags |= {"--subword": [settings.subword], "--vocab-size": [str(settings.vocab_size)]}
     words = [word for flag, values in flags.items() if values for word in (flag, *values)]
     return ["deepnet", "prepare", "--out", str(data), *words, *settings.prepare_flags]
@@ -239,7 +253,7 @@ def _precision(settings: Settings, given: Command) -> str:
     if names & set(_NEED_FP16.split()):
         return " --fp16"
     # Only our models take --monitor-health. Without it, this may be one of fairseq's.
-    arch = _split_flags(tuple(given), "--arch", "?")[0]["--arch"]
+    arch = split_flags(tuple(given), "--arch", "?")[0]["--arch"]
     if settings.monitor == "off" and not re.match(_OUR_METHODS, arch):
         return " --fp16"
     return " --bf16-autocast" if gpus_have_bfloat16() else " --amp"
@@ -263,15 +277,15 @@ def decoding_flags(settings: Settings) -> Command:
     """For `deepnet translate`."""
     flags = ["--beam", str(settings.beam), "--lenpen", settings.lenpen]
     flags += [] if settings.gpus else ["--cpu"]
-    if _split_flags(settings.generate_flags, "--max-len-a --max-len-b", "?")[0]:
+    if split_flags(settings.generate_flags, "--max-len-a --max-len-b", "?")[0]:
         # Users' recipes that give only one of the two count on this value for the other.
         flags += ["--max-len-a", "1.5", "--max-len-b", "10"]
-    return flags + _split_flags(settings.generate_flags, f"--path {_WITHOUT_EFFECT}", "?")[1]
+    return flags + split_flags(settings.generate_flags, f"--path {_WITHOUT_EFFECT}", "?")[1]
 
 
 def _evaluations(settings: Settings, folder: Path) -> list[Evaluation]:
     watched = "--hold-out-valid --hold-out-test --already-tokenized"
-    prepare_flags = _split_flags(settings.prepare_flags, watched, "*")[0]
+    prepare_flags = split_flags(settings.prepare_flags, watched, "*")[0]
     # As for `deepnet prepare`, a set's name holds until the next one.
     names = [named[1] for spec in settings.test if (named := _NAMED_SET.fullmatch(spec))]
     if settings.test and not _NAMED_SET.fullmatch(settings.test[0]):

@@ -39,6 +39,10 @@ class Record:
         old, new = self._old_and_new()
         return self.file.is_file() and old == new
 
+    def ends_with(self, words: list[str]) -> bool:
+        """Whether the saved words end in these, whatever comes before them."""
+        return self.saved().split("\n")[-len(words) :] == words
+
     def write(self) -> None:
         if not self.shell.is_dry:
             write_text(self.file, f"{self._wanted()}\n")

@@ -5,6 +5,7 @@ import logging
 import shlex
 from collections.abc import Callable, Collection
 from contextlib import ExitStack, nullcontext
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,10 @@ from ..diagnostics import journal
 from ..errors import DeepnetError, DivergenceError
 from ..files import locked, write_text
 from ..inference.score import describe
-from .plan import SPEED_OPTIONS, Evaluation, Plan, checksum, data_checksum
+from .plan import SPEED_OPTIONS, Evaluation, Plan, checksum, content_checksums, data_checksum
 from .records import Record
 from .shell import Shell
+from .validation import require_validation_sets
 
 logger = logging.getLogger(__name__)
 
@@ -33,6 +35,7 @@ class Run:
         self.checkpoints = plan.folder / "checkpoints"
         self._last = self.checkpoints / "checkpoint_last.pt"
         self._model = plan.folder / "average.pt" if plan.average else self._last
+        self._models = plan.ensemble or [self._model]
         # A progress bar needs the terminal itself, so only a quiet run logs its decoding.
         self._log = plan.folder / "translate.log" if shell.is_quiet else None
         # What `deepnet score --json` gave for each set and direction.
@@ -49,6 +52,12 @@ class Run:
             lock = locked(folder / "lock", busy, _LOCK_SECONDS)
             with lock if plan.is_first_node and not self._shell.is_dry else nullcontext():
                 getattr(self, f"_{stage}")()
+
+    def vet(self, stages: Collection[str]) -> None:
+        """Refuse now what training would refuse after hours of downloading and preparing."""
+        if "train" in stages:
+            is_kept = (self._plan.data / MANIFEST).is_file() and not self.has_other_data()
+            require_validation_sets(self._plan, will_prepare="prepare" in stages and not is_kept)
 
     def has_other_data(self) -> bool:
         """Whether the folder's data was prepared from other settings or files."""
@@ -89,17 +98,51 @@ class Run:
             self._shell.call(plan.train)
         elif not plan.is_first_node:
             # Only the first node keeps records. The others must come to its decision without it.
-            is_resumed = not self._train_settings().contradicts(self.checkpoints)
+            is_resumed = not self._has_other_training()
             is_done = done.matches() and self._last.exists()
             if not (is_resumed and (is_done or self._is_at_last_update())):
                 self._shell.call(plan.train)
         else:
             if plan.identity:
-                self._train_settings().claim(self.checkpoints, self._restart)
+                self._claim_checkpoints()
             self._train_data().write()
             if not done.is_done(self._last):
                 self._resume_training()
                 done.write()
+
+    def _claim_checkpoints(self) -> None:
+        if self._restart and self._has_other_training():
+            # First, or a kill would leave the old results under the new settings' records.
+            self._set_results_aside()
+        self._train_settings().claim(self.checkpoints, self._restart)
+        content = self._train_content()
+        if self._has_other_content():
+            content.claim(self.checkpoints, self._restart)
+        elif content.words:
+            content.write()
+
+    def _has_other_training(self) -> bool:
+        is_other = self._train_settings().contradicts(self.checkpoints)
+        return is_other or (self._has_other_content() and any(self.checkpoints.glob("*")))
+
+    def _has_other_content(self) -> bool:
+        """Older folders have no such record, and a user may have deleted the binarised sets."""
+        if self._shell.is_dry or not self._plan.identity:
+            return False
+        content = self._train_content()
+        saved = dict(line.rpartition(" ")[::2] for line in content.saved().splitlines())
+        present = (word.rpartition(" ")[::2] for word in content.words)
+        return any(saved.get(name, crc) != crc for name, crc in present)
+
+    def _set_results_aside(self) -> None:
+        """No later stage may take the former model's average or translations for this one's."""
+        plan = self._plan
+        for record in plan.folder.glob("*.done"):
+            record.unlink()
+        if plan.average:
+            _keep_as_old(self._model)
+        for output in {*plan.folder.glob("*.hyp"), *(test.output for test in plan.evaluations)}:
+            _keep_as_old(output, output.with_suffix(".score"), output.with_suffix(".json"))
 
     def _resume_training(self) -> None:
         from ..checkpoints import run_folder  # It loads torch, which a dry run doesn't need.
@@ -108,11 +151,7 @@ class Run:
         if self.checkpoints.is_dir():
             run_folder.repair(self.checkpoints)
         if not self._is_at_last_update():
-            # No later stage may take the former model's average or translations for this one's.
-            for record in plan.folder.glob("*.done"):
-                record.unlink()
-            if plan.average:
-                _keep_as_old(self._model)
+            self._set_results_aside()
             start = events.stat().st_size if events.exists() else 0
             try:
                 self._shell.call(plan.train, log=plan.folder / "train.log")
@@ -140,9 +179,8 @@ class Run:
         return done >= limit > 0
 
     def _average(self) -> None:
-        count, file = self._plan.average, self._plan.folder / "average.done"
+        count, done = self._plan.average, self._average_record()
         command = ["deepnet", "average", "--output", str(self._model), "--inputs"]
-        done = self._record(file, str(count), _size_and_date(self._last))
         if self._shell.is_dry:
             newest = shlex.join(["deepnet", "checkpoints", str(self.checkpoints), "--newest"])
             print(f"{newest} {count} | xargs -d '\\n' {shlex.join(command)}")
@@ -159,41 +197,93 @@ class Run:
             self._shell.call([*command, *map(str, inputs)])
             done.write()
 
+    def _renew_average(self) -> None:
+        """An average whose checkpoints are gone can't be remade, and is used as it is."""
+        plan = self._plan
+        if self._shell.is_dry or plan.ensemble or not plan.average:
+            return
+        if self._model.exists() and self._last.exists() and not self._average_record().matches():
+            _keep_as_old(self._model)
+            self._average()
+
     def _raw(self, test: Evaluation, end: str) -> Path:
         return self._plan.data / "raw" / f"{test.name}.{test.pair}.{end}"
 
+    def _source(self, test: Evaluation) -> Path:
+        return self._raw(test, "ref0" if test.is_reversed else "src")
+
     def _translate(self) -> None:
+        self._require_usable_model()
+        self._warn_of_other_settings()
+        self._renew_average()
+        for test in self._plan.evaluations:
+            self._translate_set(test)
+
+    def _require_usable_model(self) -> None:
         plan = self._plan
-        models = plan.ensemble or [self._model]
-        self._require(models[0], "average")
-        if not (self._train_data().matches() or self._shell.is_dry):
+        self._require(self._models[0], "average")
+        if self._has_other_content() or not (self._train_data().matches() or self._shell.is_dry):
             raise DeepnetError(
                 f"{plan.folder} was trained on other data than {plan.data}; run the stage train "
                 "with --restart"
             )
-        if plan.identity and self._train_settings().contradicts(self.checkpoints):
-            logger.warning(f"{plan.folder} was trained with other settings than these")
-        for test in plan.evaluations:
-            source, target = test.direction.split("-")
-            command = ["deepnet", "translate", *map(str, models), "--data", str(plan.data)]
-            command += ["--source-lang", source, "--target-lang", target, *test.flags]
-            text = self._raw(test, "ref0" if test.is_reversed else "src")
-            file = test.output.with_suffix(".done")
-            done = self._record(file, *command, *map(_size_and_date, models))
-            if done.saved().startswith("fairseq-generate") and not self._shell.is_dry:
-                logger.warning(f"{test.output} had a shorter length cap, and is kept as *.old")
-                _keep_as_old(test.output, test.output.with_suffix(".score"))
-            if not done.is_done(test.output):
-                self._require(text, "prepare")
-                self._shell.call(command, text, test.output, self._log)
-                done.write()
+
+    def _warn_of_other_settings(self) -> None:
+        if self._plan.identity and self._train_settings().contradicts(self.checkpoints):
+            logger.warning(f"{self._plan.folder} was trained with other settings than these")
+
+    def _translate_command(self, test: Evaluation) -> list[str]:
+        source, target = test.direction.split("-")
+        command = ["deepnet", "translate", *map(str, self._models), "--data", str(self._plan.data)]
+        return [*command, "--source-lang", source, "--target-lang", target, *test.flags]
+
+    def _translate_inputs(self, test: Evaluation) -> list[str]:
+        """A word for each model, and then one for the source text."""
+        text = self._source(test)
+        source = f"source {checksum(text)}" if text.exists() else ""
+        return [*map(_size_and_date, self._models), source]
+
+    def _translate_record(self, test: Evaluation, inputs: list[str]) -> Record:
+        file = test.output.with_suffix(".done")
+        return self._record(file, *self._translate_command(test), *inputs)
+
+    def _translate_set(self, test: Evaluation) -> None:
+        self._require(text := self._source(test), "prepare")
+        done = self._translate_record(test, self._translate_inputs(test))
+        if done.saved().startswith("fairseq-generate") and not self._shell.is_dry:
+            logger.warning(f"{test.output} had a shorter length cap, and is kept as *.old")
+            _keep_as_old(test.output, test.output.with_suffix(".score"))
+        if not done.is_done(test.output):
+            self._shell.call(self._translate_command(test), text, test.output, self._log)
+            done.write()
+
+    def _renew_translation(self, test: Evaluation) -> None:
+        """Other decoding flags only warn, as `score` is often run without repeating them."""
+        if not (test.output.exists() and test.output.with_suffix(".done").exists()):
+            raise DeepnetError(f"this model has no {test.output}; run the stage translate first")
+        self._renew_average()
+        inputs = self._translate_inputs(test)
+        if not all(inputs):
+            logger.warning(f"{test.output} is scored as it is, as its model or source is gone")
+            return
+        done = self._translate_record(test, inputs)
+        if done.ends_with(inputs[:-1]):
+            # Older records name no source.
+            done = self._translate_record(test, inputs := inputs[:-1])
+        if not done.ends_with(inputs):
+            self._shell.note(f"{test.output} is of another model or source text")
+            self._require_usable_model()
+            self._translate_set(test)
+        elif not done.matches():
+            logger.warning(
+                f"{test.output} was decoded with other settings than these; the stage translate "
+                "renews it"
+            )
 
     def _score(self) -> None:
         for test in self._plan.evaluations:
-            if not (self._shell.is_dry or test.output.with_suffix(".done").exists()):
-                raise DeepnetError(
-                    f"this model has no {test.output}; run the stage translate first"
-                )
+            if not self._shell.is_dry:
+                self._renew_translation(test)
             pattern = self._raw(test, "src" if test.is_reversed else "ref*")
             command = ["deepnet", "score", str(test.output), "--target-lang"]
             command += [test.direction.split("-")[1], *self._plan.score_flags]
@@ -202,8 +292,10 @@ class Run:
                 references = shlex.quote(str(pattern.with_suffix(""))) + pattern.suffix
                 print(f"{shlex.join(command)} --ref {references}")
                 continue
-            command += ["--json", "--ref", *map(str, sorted(pattern.parent.glob(pattern.name)))]
-            done = self._record(test.output.with_suffix(".scored"), *command, checksum(test.output))
+            files = sorted(pattern.parent.glob(pattern.name))
+            command += ["--json", "--ref", *map(str, files)]
+            sums = map(checksum, [test.output, *files])
+            done = self._record(test.output.with_suffix(".scored"), *command, *sums)
             if not done.is_done(result := test.output.with_suffix(".json")):
                 self._shell.call(command, output=result, log=self._log)
                 done.write()
@@ -232,6 +324,18 @@ class Run:
 
     def _train_data(self) -> Record:
         return self._record(self._plan.folder / "train.data", data_checksum(self._plan.data))
+
+    @cached_property
+    def _content(self) -> list[str]:
+        # Read once, as a corpus can be gigabytes. No stage before training asks for it.
+        return content_checksums(self._plan.data)
+
+    def _train_content(self) -> Record:
+        return self._record(self._plan.folder / "train.content", *self._content)
+
+    def _average_record(self) -> Record:
+        file = self._plan.folder / "average.done"
+        return self._record(file, str(self._plan.average), _size_and_date(self._last))
 
 
 def _keep_as_old(*files: Path) -> None:

@@ -1,6 +1,7 @@
 """Reruns, kills and several nodes."""
 
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -93,6 +94,74 @@ def test_a_rerun_does_only_what_changed_and_loses_nothing(driver, tmp_path):
     assert load(tmp_path / "run" / LAST)["optimizer_history"][-1]["num_updates"] == 16
 
 
+def reverse_lines(*files):
+    for file in files:
+        file.write_text("".join(reversed(file.read_text().splitlines(keepends=True))))
+
+
+SHORT = "MAX_UPDATE=2 AVERAGE=2 'GENERATE_FLAGS=--max-len-a 0 --max-len-b 3'"
+
+
+def test_a_restart_on_other_sentences_of_the_same_counts_scores_a_new_model(driver, text, tmp_path):
+    for file in text.glob("train.*"):
+        shutil.copy(file, tmp_path)
+    command, model = (*driver, SHORT, "TRAIN=train"), tmp_path / "run/default"
+    run(*command, cwd=tmp_path)
+    counts, average = (model / "train.data").read_text(), (model / "average.pt").read_bytes()
+    reverse_lines(tmp_path / "train.en", tmp_path / "train.de")
+    os.utime(tmp_path / "train.en", (1, 1))
+    run(*command, "prepare --restart", cwd=tmp_path)
+    assert "trained on other data" in refusal(*command, "translate", cwd=tmp_path)
+    assert "+train.en-de.de.bin" in run(*command, cwd=tmp_path, ok=False).stderr
+    again = run(*command, "--restart", cwd=tmp_path)
+    assert commands_run(again) == ["fairseq-train", "average", "translate", "score"]
+    assert (model / "train.data").read_text() == counts
+    assert (model / "average.pt.old").read_bytes() == average != (model / "average.pt").read_bytes()
+
+
+def test_a_restart_that_is_cut_short_leaves_no_result_looking_current(driver, tmp_path):
+    run(*driver, SHORT, cwd=tmp_path)
+    model = tmp_path / "run/default"
+    # This ends the run just after it has moved the checkpoints and recorded the new settings.
+    (model / "train.data").unlink()
+    os.mkfifo(model / "train.data")
+    assert "a pipe" in refusal(*driver, SHORT, "LR=1e-3 --restart", cwd=tmp_path)
+    results = {"average.pt", *(f"test.en-de.{end}" for end in ("hyp", "score", "json"))}
+    assert {path.stem for path in model.glob("*.old")} == results
+    assert "run the stage translate" in refusal(*driver, SHORT, "score LR=1e-3", cwd=tmp_path)
+
+
+def test_a_later_stage_alone_remakes_what_is_stale(driver, tmp_path):
+    def rerun(stages):
+        return run(*driver, SHORT, stages, cwd=tmp_path)
+
+    rerun("")
+    model, raw = tmp_path / "run/default", tmp_path / "run/data/raw"
+    other_beam = rerun("score BEAM=2")
+    assert commands_run(other_beam) == [] and "decoded with other settings" in other_beam.stderr
+    reverse_lines(raw / "test.en-de.ref0")
+    assert commands_run(rerun("score")) == ["score"]
+    for stage in ("translate", "score"):
+        reverse_lines(raw / "test.en-de.src")
+        assert commands_run(rerun(stage))[0] == "translate"
+        os.utime(tmp_path / "run" / LAST)
+        assert commands_run(rerun(stage))[:2] == ["average", "translate"]
+
+    # As an earlier release left the folder.
+    (model / "train.content").unlink()
+    record = model / "test.en-de.done"
+    record.write_text(record.read_text().rpartition("source ")[0])
+    older = rerun("train average score")
+    assert commands_run(older) == [] and "other settings" not in older.stderr
+
+    shutil.rmtree(model / "checkpoints")
+    for file in tmp_path.glob("run/data/train.*"):
+        file.unlink()
+    assert commands_run(rerun("translate BEAM=2")) == ["translate"]
+    (model / "average.pt").unlink()
+    assert "BLEU = " in rerun("score").stdout
+
+
 def test_after_a_kill_and_a_truncated_checkpoint_training_ends_as_if_whole(driver, tmp_path):
     command = (*driver, "prepare train MAX_UPDATE=60 CPU_PROCESSES=2")
     run(*command, "MODEL=whole", cwd=tmp_path)
@@ -148,6 +217,18 @@ def test_a_failure_inside_fairseq_is_named_in_the_last_line(driver, tmp_path):
     assert "does not divide" in last_line("MODEL=odd -- --encoder-attention-heads 3")
     assert "training diverged after update" in last_line("LR=1e30 WARMUP=1")
     assert "run the stage translate" in refusal(*driver, "score", cwd=tmp_path)
+
+
+def test_a_run_without_its_validation_set_is_refused_before_any_work(driver, tmp_path):
+    command = (*driver, "VALID= MAX_UPDATE=1")
+    assert "give VALID=" in refusal(*command, cwd=tmp_path)
+    assert "set dev" in refusal(*driver, "-- --valid-subset valid,dev", cwd=tmp_path)
+    assert not (tmp_path / "run").exists()
+    for remedy in ("'PREPARE_FLAGS=--hold-out-valid 5'", "-- --valid-subset test"):
+        run(*command, "--dry-run", remedy, cwd=tmp_path)
+    assert "no validation set" in run(*command, "prepare", cwd=tmp_path).stderr
+    assert "give VALID=" in refusal(*command, "train -- --disable-validation", cwd=tmp_path)
+    run(*command, "train -- --valid-subset test", cwd=tmp_path)
 
 
 def test_data_from_a_recipes_earlier_form_is_kept(driver, tmp_path):
