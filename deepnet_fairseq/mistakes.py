@@ -3,6 +3,7 @@
 import linecache
 import os
 import sys
+import textwrap
 import traceback
 from collections.abc import Callable
 from pathlib import Path
@@ -13,7 +14,7 @@ from .errors import DeepnetError
 Hook = Callable[[type[BaseException], BaseException, TracebackType | None], object]
 
 _REMEDIES = {
-    "Dataset not found: valid": "prepare the data with --valid, or add --disable-validation",
+    "Dataset not found: valid": "prepare the data with --valid, or give another --valid-subset",
     "Dataset not found": "check the folder, the languages and the name of the set",
     "Could not infer language pair": "check that the data folder is a prepared one",
 }
@@ -29,6 +30,9 @@ def explaining(usual: Hook) -> Hook:
             return
         line = " ".join(str(error).split())
         if not isinstance(error, DeepnetError):
+            # fairseq raises a general error while it handles the one with the details.
+            if error.__context__ is not None:
+                line += f" ({textwrap.shorten(str(error.__context__), 400)})"
             known = (remedy for sign, remedy in _REMEDIES.items() if sign in line)
             line = f"{line.rstrip('.')}; {next(known, _GENERAL_REMEDY)}"
         print(f"{Path(sys.argv[0]).name}: error: {line}", file=sys.stderr)

@@ -16,6 +16,7 @@ from fairseq.distributed import utils as distributed_utils
 from fairseq.file_io import PathManager
 from fairseq.optim import AMPOptimizer
 from fairseq.optim.lr_scheduler import build_lr_scheduler
+from fairseq.tasks import FairseqTask, LegacyFairseqTask
 from fairseq.trainer import Trainer
 
 from . import mistakes
@@ -78,14 +79,19 @@ class _AtomicPathManager(PathManager):
 
 def _keep_paths_with_colons() -> None:
     """fairseq reads a colon as the end of a path, even in the name of one that exists."""
-    split = utils.split_paths
+    stock_split = utils.split_paths
 
-    @functools.wraps(split)
+    @functools.wraps(stock_split)
     def split_paths(paths: str, *args: Any, **kwargs: Any) -> list[str]:
         # Unlike Path.exists, this takes a list of shards that is too long to be a name.
-        return [paths] if os.path.lexists(paths) else split(paths, *args, **kwargs)
+        return [paths] if os.path.lexists(paths) else stock_split(paths, *args, **kwargs)
+
+    def has_sharded_data(task: Any, split: str) -> bool:
+        data = getattr(task.args if isinstance(task, LegacyFairseqTask) else task.cfg, "data", "")
+        return os.pathsep in data and not os.path.lexists(data)
 
     utils.split_paths = split_paths
+    FairseqTask.has_sharded_data = LegacyFairseqTask.has_sharded_data = has_sharded_data
 
 
 def _follow_torchrun() -> None:

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import CheckpointError, DamagedCheckpointError
-from .integrity import require_intact
+from .integrity import require_finite, require_intact
 from .storage import copy_checkpoint, naming_failures, peek_at_checkpoint
 
 logger = logging.getLogger(__name__)
 
 _LAST, _BEST = "checkpoint_last.pt", "checkpoint_best.pt"
 _NUMBERED = re.compile(r"checkpoint(\d+|_\d+_\d+)\.pt")
+_RANKED = re.compile(r"checkpoint\.best_.+_-?\d+\.\d+\.pt")
 
 
 @dataclass(frozen=True)
@@ -81,18 +82,36 @@ class _Survey:
     def first_whole(self, paths: Iterable[Path]) -> Path | None:
         return next(filter(self.is_whole, paths), None)
 
+    def first_usable(self, paths: Iterable[Path]) -> Path | None:
+        return next(filter(_is_finite, filter(self.is_whole, paths)), None)
+
+
+def _is_finite(path: Path) -> bool:
+    """A diverged checkpoint is not damaged, but it must not take the place of one that loads."""
+    state = peek_at_checkpoint(path)
+    try:
+        require_finite(state)
+    except CheckpointError as error:
+        logger.warning(f"cannot use {path}: {error}")
+        return False
+    return True
+
 
 def repair(folder: Path) -> None:
     """Restore checkpoint_last.pt and checkpoint_best.pt, and set damaged ones aside."""
-    survey = _Survey(folder, sorted(folder.glob("checkpoint.best_*.pt")))
+    ranked = sorted(path for path in folder.glob("*.pt") if _RANKED.fullmatch(path.name))
+    survey = _Survey(folder, ranked)
     last, best = folder / _LAST, folder / _BEST
     # Everything is read before anything is renamed, so a failure to read changes nothing.
     sources = {}
-    if (latest := survey.first_whole(survey.saves)) is not None:
-        if not survey.is_whole(last) or survey.saves[last].updates < survey.saves[latest].updates:
-            sources[last] = latest
+    # The files of --keep-best-checkpoints may be an earlier run's, so they only restore the best.
+    latest = survey.first_usable(path for path in survey.saves if path not in ranked)
+    if latest is not None:
+        # The best comes first, as its source may be the last that is about to be replaced.
         if (source := _source_of_best(survey, best, survey.saves[latest])) is not None:
             sources[best] = source
+        if not survey.is_whole(last) or survey.saves[last].updates < survey.saves[latest].updates:
+            sources[last] = latest
     for path in survey.damaged:
         path.replace(path.with_suffix(".damaged"))
     for unfinished in folder.glob("checkpoint*.pt.tmp"):
@@ -105,17 +124,21 @@ def repair(folder: Path) -> None:
 
 def _source_of_best(survey: _Survey, best: Path, latest: _Save) -> Path | None:
     """The checkpoint to copy to `best`, if a kill has left that outdated or lost."""
-    scores = {path: save.score for path, save in survey.saves.items() if save.score is not None}
+    scores = {
+        path: save.score
+        for path, save in survey.saves.items()
+        if save.score is not None and save.updates <= latest.updates
+    }
     holders = [path for path, score in scores.items() if score == latest.record]
     if survey.is_whole(best):
         since = survey.saves[best].updates
-        return survey.first_whole(path for path in holders if survey.saves[path].updates > since)
-    holder = survey.first_whole(holders)
+        return survey.first_usable(path for path in holders if survey.saves[path].updates > since)
+    holder = survey.first_usable(holders)
     if holder is not None or not (best in survey.damaged or best.is_symlink()):
         return holder
     logger.warning(f"{_BEST} is lost, and no other checkpoint has its score")
     sign = -1 if latest.higher_is_better else 1
-    return survey.first_whole(sorted(scores, key=lambda path: sign * scores[path]))
+    return survey.first_usable(sorted(scores, key=lambda path: sign * scores[path]))
 
 
 def updates_done(folder: Path) -> int:
@@ -133,7 +156,7 @@ def newest(folder: Path, count: int, delete_older: bool = False) -> list[Path]:
         if len(one_each) < count and save.updates not in one_each and survey.is_whole(path):
             one_each[save.updates] = path
     chosen = list(one_each.values())
-    if delete_older:
+    if delete_older and all(map(_is_finite, chosen)):
         # Last and best may be links to numbered ones.
         needed = {path.resolve() for path in (*chosen, folder / _LAST, folder / _BEST)}
         for path in survey.saves.keys() - survey.damaged:

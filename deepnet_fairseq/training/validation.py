@@ -3,7 +3,8 @@
 from typing import Any
 
 from fairseq import utils
-from fairseq.data import data_utils
+from fairseq.data import LanguagePairDataset, data_utils
+from fairseq.tasks import FairseqTask
 
 from ..errors import ConfigError, DataError
 
@@ -18,24 +19,28 @@ def require_usable_validation(cfg: Any, task: Any, model: Any) -> None:
     is_stock = cfg.task._name == "translation" and cfg.criterion._name.endswith("cross_entropy")
     if wants_bleu and is_stock and not cfg.task.eval_bleu:
         raise ConfigError("--best-checkpoint-metric bleu needs --eval-bleu")
+    # A task that makes its own batches has its own limits.
+    if type(task).get_batch_iterator is not FairseqTask.get_batch_iterator:
+        return
     limits = utils.resolve_max_positions(task.max_positions(), model.max_positions())
     for name in options.valid_subset.split(","):
         if (dataset := task.datasets.get(name)) is None:
             continue
+        unit = "line" if isinstance(dataset, LanguagePairDataset) else "sample"
         with data_utils.numpy_seed(cfg.common.seed):
             fitting, overlong = dataset.ordered_indices(), []
         if limits is not None:
             fitting, overlong = dataset.filter_indices_by_size(fitting, limits)
         if len(overlong) and not options.skip_invalid_size_inputs_valid_test:
             raise DataError(
-                f"line {min(overlong) + 1} of the {name} set is over the limit of {limits} tokens "
-                f"({len(overlong)} in all); shorten it, raise the limit, or add "
+                f"{unit} {min(overlong) + 1} of the {name} set is over the limit of {limits} "
+                f"tokens ({len(overlong)} in all); shorten it, raise the limit, or add "
                 "--skip-invalid-size-inputs-valid-test"
             )
         longest = max(fitting, key=dataset.num_tokens, default=None)
         batch = options.max_tokens_valid
         if longest is not None and batch and (tokens := dataset.num_tokens(longest)) > batch:
             raise DataError(
-                f"line {longest + 1} of the {name} set has {tokens} tokens, and a batch holds "
+                f"{unit} {longest + 1} of the {name} set has {tokens} tokens, and a batch holds "
                 f"{batch}; give --max-tokens-valid {tokens}"
             )

@@ -35,8 +35,10 @@ def score_words(cfg: Any, task: Any, keeps_pieces: bool) -> None:
             "doing so; --reset-meters changes to words"
         )
         return
-    cfg.task.eval_bleu_remove_bpe = marker
-    getattr(task, "cfg", cfg.task).eval_bleu_remove_bpe = marker
+    # A task of the older kind keeps its options in `args`.
+    for options in (cfg.task, task.cfg, getattr(task, "args", None)):
+        if options is not None:
+            options.eval_bleu_remove_bpe = marker
     logger.info(f"--eval-bleu joins subword pieces, as with --eval-bleu-remove-bpe {marker!r}")
 
 

@@ -113,3 +113,29 @@ def test_delete_older_keeps_what_best_links_to(tmp_path):
     (tmp_path / "checkpoint_best.pt").symlink_to("checkpoint1.pt")
     run("deepnet checkpoints --newest 1 --delete-older", tmp_path)
     assert update_of(tmp_path, "_best") == 10 and not (tmp_path / "checkpoint2.pt").exists()
+
+
+def test_the_best_is_restored_from_the_last_before_that_is_replaced(tmp_path):
+    save(tmp_path, "_last", 20, 4.0, 4.0)
+    save(tmp_path, "_2_30", 30, 5.0, 4.0)
+    (tmp_path / "checkpoint_best.pt").touch()
+    run("deepnet checkpoints --repair", tmp_path)
+    assert [update_of(tmp_path, name) for name in ("_last", "_best")] == [30, 20]
+
+
+def test_ranked_checkpoints_restore_only_their_own_runs_best(tmp_path):
+    save(tmp_path, ".best_loss_3.0000", 900, 3.0, 3.0)
+    save(tmp_path, ".best_loss_3.0001-shard1", 25, 3.0, 3.0)
+    save(tmp_path, ".best_loss_3.0001", 20, 3.0, 3.0)
+    save(tmp_path, "_last", 30, 5.0, 3.0)
+    run("deepnet checkpoints --repair", tmp_path)
+    assert [update_of(tmp_path, name) for name in ("_last", "_best")] == [30, 20]
+
+
+def test_a_diverged_checkpoint_replaces_and_outlives_no_other(tmp_path):
+    files = {save(tmp_path, name, 10, None, None) for name in (1, "_last")}
+    diverged = save(tmp_path, 2, 20, None, None)
+    torch.save(load(diverged) | {"model": {"fc.weight": torch.tensor([torch.nan])}}, diverged)
+    run("deepnet checkpoints --repair", tmp_path)
+    run("deepnet checkpoints --newest 1 --delete-older", tmp_path)
+    assert update_of(tmp_path, "_last") == 10 and set(tmp_path.iterdir()) == {*files, diverged}

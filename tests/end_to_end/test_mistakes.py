@@ -8,7 +8,7 @@ from support.commands import TRAINING, generate, refusal, run, tagged, train
     ("flags", "advice"),
     [
         ("--encoder-attention-heads 3", "heads"),
-        ("--valid-subset valid9 --ignore-unused-valid-subsets", "--disable-validation"),
+        ("--valid-subset valid9 --ignore-unused-valid-subsets", "--valid-subset"),
         ("--train-subset absent", "check the folder"),
         ("--max-source-positions 5", "--skip-invalid-size-inputs-valid-test"),
         ("--max-tokens-valid 5", "give --max-tokens-valid"),
@@ -41,7 +41,14 @@ def test_a_bug_keeps_its_traceback(data, tmp_path):
 
 def test_a_colon_ends_a_path_only_where_no_such_path_exists(data, tmp_path):
     folder = shutil.copytree(data, tmp_path / "12:30" / "data")
-    train(folder, folder.parent)
+    two_epochs = train(folder, folder.parent, "--max-tokens 9000 --max-update 2")
+    assert two_epochs.stdout.count("loading train data") == 1
     train(f"{data}:{data}", tmp_path)
     assert len(tagged(generate(folder, folder.parent / "checkpoint_last.pt"), "H")) == 20
     assert "No such file" in refusal("fairseq-train", f"{folder}x", TRAINING, "-s en -t de")
+
+
+def test_the_line_keeps_the_details_that_fairseq_wraps(data, tmp_path):
+    train(data, tmp_path, "--arch transformer --max-update 1")
+    stock = "--arch transformer --encoder-ffn-embed-dim 32 --save-dir", tmp_path
+    assert "size mismatch" in refusal("fairseq-train", data, TRAINING, *stock)
