@@ -18,6 +18,9 @@ def pytest_addoption(parser):
     parser.addoption(
         "--device", choices=("cpu", "cuda"), default="cpu", help="cuda: only the tests for a GPU"
     )
+    parser.addoption(
+        "--kills", type=int, metavar="N", help="kill a recipe N times, and print the counts"
+    )
 
 
 def pytest_configure(config):
@@ -35,6 +38,14 @@ def pytest_collection_modifyitems(config, items):
         chosen = [item for item in chosen if item.get_closest_marker("quick")]
     config.hook.pytest_deselected(items=list(set(items) - set(chosen)))
     items[:] = chosen
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if config.getoption("kills"):
+        for outcome in ("passed", "failed"):
+            for report in terminalreporter.getreports(outcome):
+                if counts := dict(report.user_properties).get("kills"):
+                    terminalreporter.write_line(counts)
 
 
 @pytest.fixture

@@ -4,8 +4,12 @@ That import takes longer than most commands in these tests. `python warm.py serv
 until its input closes, and `python warm.py SOCKET COMMAND...` stands in for the command.
 """
 
+import contextlib
+import fcntl
 import json
 import os
+import select
+import signal
 import socket
 import sys
 
@@ -13,8 +17,6 @@ import sys
 def serve(address):
     import gc
     import logging
-    import select
-    import signal
     from importlib.metadata import entry_points
 
     import sacrebleu  # noqa: F401
@@ -39,10 +41,27 @@ def serve(address):
                     os._exit(0)
 
 
+def share_fate(lifeline, group):
+    """Die with the client, and be in its job, so that a kill of that reaches our children too."""
+    # The kernel sends the signal as the pipe closes. A thread would first wait for the GIL.
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+    # A group in another session, such as a torchrun worker's, can't be joined.
+    with contextlib.suppress(PermissionError):
+        os.setpgid(0, group)
+    if select.select([lifeline], [], [], 0)[0]:
+        os._exit(1)
+
+
 def become_command(client, scripts):
-    for number, descriptor in enumerate(socket.recv_fds(client, 1, 3)[1]):
+    descriptors = socket.recv_fds(client, 1, 4)[1]
+    if not (request := client.makefile().readline()).endswith("\n"):
+        os._exit(1)  # The client was killed as it asked.
+    sys.argv, folder, environment, group = json.loads(request)
+    share_fate(descriptors.pop(), group)
+    for number, descriptor in enumerate(descriptors):
         os.dup2(descriptor, number)
-    sys.argv, folder, environment = json.loads(client.makefile().readline())
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)
@@ -61,8 +80,10 @@ def become_command(client, scripts):
 def forward(address, argv):
     with socket.socket(socket.AF_UNIX) as server:
         server.connect(address)
-        socket.send_fds(server, [b"-"], [0, 1, 2])
-        request = argv, os.getcwd(), dict(os.environ)  # noqa: PTH109
+        # The other end stays open for as long as this process lives.
+        lifeline, _ = os.pipe()
+        socket.send_fds(server, [b"-"], [0, 1, 2, lifeline])
+        request = argv, os.getcwd(), dict(os.environ), os.getpgrp()  # noqa: PTH109
         server.sendall(json.dumps(request).encode() + b"\n")
         return (server.recv(1) or b"\xff")[0]
 
