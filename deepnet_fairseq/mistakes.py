@@ -2,6 +2,7 @@
 
 import linecache
 import os
+import re
 import sys
 import textwrap
 import traceback
@@ -19,15 +20,19 @@ _REMEDIES = {
     "Could not infer language pair": "check that the data folder is a prepared one",
 }
 _GENERAL_REMEDY = "DEEPNET_TRACEBACK=1 shows where this was found"
+# The end of a traceback: the last frame's file, its code, and the error's class and message.
+_LAST_FRAME = re.compile(r'  File "([^"\n]+)".*\n((?:    .*\n)*)([\w.]+): ((?:(?!  File ).*\n)+)\Z')
 
 
 def explaining(usual: Hook) -> Hook:
     """An exception hook that leaves to `usual` whatever may be a bug."""
 
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-        if os.environ.get("DEEPNET_TRACEBACK") == "1" or not _is_mistake(error, trace):
+        found = _from_worker(error) or (error if _is_mistake(error, trace) else None)
+        if found is None or os.environ.get("DEEPNET_TRACEBACK") == "1":
             usual(kind, error, trace)
             return
+        error = found
         line = " ".join(str(error).split())
         if not isinstance(error, DeepnetError):
             # fairseq raises a general error while it handles the one with the details.
@@ -40,6 +45,28 @@ def explaining(usual: Hook) -> Hook:
     return hook
 
 
+def _from_worker(error: BaseException) -> Exception | None:
+    """The mistake of a worker that fairseq spawned for a GPU, of which torch sends only text."""
+    if type(error).__name__ != "ProcessRaisedException" or "fairseq_cli" not in str(error):
+        return None
+    if not (match := _LAST_FRAME.search(str(error))):
+        return None
+    file, code, kind, message = match.groups()
+    if kind.startswith(f"{DeepnetError.__module__}."):
+        return DeepnetError(message)
+    is_fairseqs = re.search(r"/fairseq(_cli)?/", file) is not None
+    is_meant = is_fairseqs and _is_fairseqs_refusal(kind, code)
+    return Exception(message) if is_meant or message.startswith("[Errno ") else None
+
+
+def _is_fairseqs_refusal(kind: str, code: str) -> bool:
+    """fairseq has no class for mistakes. It asserts, or raises a plain error with a message."""
+    is_raised = code.lstrip().startswith("raise ")
+    return kind == "AssertionError" or (
+        is_raised and kind in ("Exception", "ValueError", "FileNotFoundError")
+    )
+
+
 def _is_mistake(error: BaseException, trace: TracebackType | None) -> bool:
     frames = list(traceback.walk_tb(trace))
     packages = [frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in frames]
@@ -49,7 +76,6 @@ def _is_mistake(error: BaseException, trace: TracebackType | None) -> bool:
         return True
     if packages[-1] not in ("fairseq", "fairseq_cli") or not str(error):
         return False
-    # fairseq has no class for mistakes. It asserts, or raises a plain error with a message.
     frame, number = frames[-1]
-    is_raised = linecache.getline(frame.f_code.co_filename, number).lstrip().startswith("raise ")
-    return type(error) is AssertionError or (is_raised and type(error) in (Exception, ValueError))
+    code = linecache.getline(frame.f_code.co_filename, number)
+    return _is_fairseqs_refusal(type(error).__name__, code)

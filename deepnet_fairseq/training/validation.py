@@ -5,6 +5,7 @@ from typing import Any
 from fairseq import utils
 from fairseq.data import LanguagePairDataset, data_utils
 from fairseq.tasks import FairseqTask
+from fairseq.tasks.translation_multi_simple_epoch import TranslationMultiSimpleEpochTask
 
 from ..errors import ConfigError, DataError
 
@@ -19,8 +20,9 @@ def require_usable_validation(cfg: Any, task: Any, model: Any) -> None:
     is_stock = cfg.task._name == "translation" and cfg.criterion._name.endswith("cross_entropy")
     if wants_bleu and is_stock and not cfg.task.eval_bleu:
         raise ConfigError("--best-checkpoint-metric bleu needs --eval-bleu")
-    # A task that makes its own batches has its own limits.
-    if type(task).get_batch_iterator is not FairseqTask.get_batch_iterator:
+    # Any other task that makes its own batches has its own limits.
+    known = FairseqTask.get_batch_iterator, TranslationMultiSimpleEpochTask.get_batch_iterator
+    if type(task).get_batch_iterator not in known:
         return
     limits = utils.resolve_max_positions(task.max_positions(), model.max_positions())
     for name in options.valid_subset.split(","):

@@ -1,7 +1,20 @@
+import shlex
 import shutil
+import sys
+from pathlib import Path
 
 import pytest
-from support.commands import TRAINING, generate, refusal, run, tagged, train
+from support.commands import TRAINING, generate, refusal, run, run_fresh, tagged, train
+
+MULTILINGUAL = "--task translation_multi_simple_epoch --lang-pairs en-de,de-en"
+# fairseq spawns one worker for each GPU that it counts.
+SPAWNING = """
+import torch
+from fairseq_cli.train import cli_main
+
+torch.cuda.device_count = lambda: 1
+cli_main()
+"""
 
 
 @pytest.mark.parametrize(
@@ -11,6 +24,7 @@ from support.commands import TRAINING, generate, refusal, run, tagged, train
         ("--valid-subset valid9 --ignore-unused-valid-subsets", "--valid-subset"),
         ("--train-subset absent", "check the folder"),
         ("--max-source-positions 5", "--skip-invalid-size-inputs-valid-test"),
+        (f"{MULTILINGUAL} --max-source-positions 5", "of the valid set is over the limit"),
         ("--max-tokens-valid 5", "give --max-tokens-valid"),
         ("--best-checkpoint-metric bleu", "needs --eval-bleu"),
         ("--finetune-from-model absent.pt", "absent.pt"),
@@ -21,6 +35,20 @@ def test_a_mistake_takes_one_line_before_the_first_update(flags, advice, data, t
     assert "Traceback" not in result.stderr and "train_inner" not in result.stdout
     line = result.stderr.splitlines()[-1]
     assert line.startswith("fairseq-train: error: ") and advice in line
+
+
+@pytest.mark.parametrize(
+    ("flags", "advice"),
+    [
+        ("--max-tokens-valid 5", "give --max-tokens-valid"),
+        ("--valid-subset valid9 --ignore-unused-valid-subsets", "--valid-subset"),
+    ],
+)
+def test_a_spawned_workers_mistake_takes_one_line_too(flags, advice, data, tmp_path):
+    group = f"--distributed-backend gloo --distributed-init-method file://{tmp_path}/group"
+    command = Path(sys.executable), f"-c {shlex.quote(SPAWNING)}", data, TRAINING, group, flags
+    result = run_fresh(*command, "--distributed-world-size 1", cwd=tmp_path, ok=False)
+    assert "Traceback" not in result.stderr and advice in result.stderr.splitlines()[-1]
 
 
 def test_overlong_validation_lines_may_be_skipped(data, tmp_path):
