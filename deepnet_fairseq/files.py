@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -58,6 +59,15 @@ def require_other_file(original: Path | Iterable[Path], output: Path) -> None:
             raise ConfigError(
                 f"writing to {output} would replace the input {path}; choose another name"
             )
+
+
+def crc32(path: Path) -> str:
+    """Of a file of any size, in hexadecimal."""
+    crc = 0
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            crc = zlib.crc32(block, crc)
+    return f"{crc:08x}"
 
 
 def write_text(path: Path, text: str) -> None:

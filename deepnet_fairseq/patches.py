@@ -20,6 +20,7 @@ from fairseq.tasks import FairseqTask, LegacyFairseqTask
 from fairseq.trainer import Trainer
 
 from . import mistakes
+from .checkpoints import fingerprint
 from .checkpoints.storage import copy_checkpoint, load_checked, naming_failures
 from .checkpoints.vetting import vet_for_training
 from .diagnostics.measures import ByStack, gradient_shares
@@ -44,6 +45,7 @@ def apply() -> None:
     torch.backends.cuda.enable_cudnn_sdp(False)
     checkpoint_utils.torch = _CheckingTorch()
     checkpoint_utils.PathManager = _AtomicPathManager
+    _check_data_against_checkpoints()
     _keep_paths_with_colons()
     _follow_torchrun()
     sys.excepthook = mistakes.explaining(sys.excepthook)
@@ -52,6 +54,9 @@ def apply() -> None:
 
 class _CheckingTorch:
     """torch as fairseq's checkpoint code sees it, which has no hook between a file and its use."""
+
+    # fairseq hands a task a checkpoint's state without the file's name.
+    last_loaded = "the checkpoint"
 
     def __getattr__(self, name: str) -> Any:
         return getattr(torch, name)
@@ -62,6 +67,7 @@ class _CheckingTorch:
         options.pop("weights_only", None)
         name = getattr(file, "name", file)
         if isinstance(name, str | Path) and Path(name).is_file():
+            _CheckingTorch.last_loaded = str(name)
             return load_checked(Path(name), **options)
         return torch.load(file, **options)
 
@@ -75,6 +81,22 @@ class _AtomicPathManager(PathManager):
             return PathManager.copy(src_path, dst_path, overwrite)
         copy_checkpoint(Path(src_path), Path(dst_path))
         return True
+
+
+def _check_data_against_checkpoints() -> None:
+    """This call is where each of fairseq's loaders for inference brings the two together.
+
+    A task of our own would shut out the user's, and our models never see a stock export.
+    """
+    stock_load = FairseqTask.load_state_dict
+
+    @functools.wraps(stock_load)
+    def load_state_dict(task: FairseqTask, state_dict: dict[str, Any]) -> None:
+        name = _CheckingTorch.last_loaded
+        fingerprint.require_for_inference({"task_state": state_dict}, task, name)
+        stock_load(task, {key: part for key, part in state_dict.items() if key != fingerprint.KEY})
+
+    FairseqTask.load_state_dict = load_state_dict
 
 
 def _keep_paths_with_colons() -> None:
@@ -142,6 +164,7 @@ class _DeepTrainer(Trainer):
         validate_precision(self.cfg, model.cfg)
         require_usable_validation(self.cfg, self.task, model)
         self._deep_model = model
+        self._fingerprint = fingerprint.Fingerprint.of_task(self.task)
         # Under `measures_gradients`, an update leaves each layer's norm in `layer_gradients`.
         self.measures_gradients = False
         self.layer_gradients: ByStack = {}
@@ -190,6 +213,11 @@ class _DeepTrainer(Trainer):
     def _optimizer_name(self) -> str:
         return optimizer_state.plain_name(self.cfg)
 
+    def state_dict(self) -> dict[str, Any]:
+        state = super().state_dict()
+        self._fingerprint.save_in(state)
+        return state
+
     def load_checkpoint(
         self, filename: str, reset_optimizer: bool = False, *args: Any, **kwargs: Any
     ) -> Any:
@@ -199,6 +227,8 @@ class _DeepTrainer(Trainer):
         def read_and_vet(path: str, **options: Any) -> dict[str, Any]:
             with naming_failures(path):
                 state = read(path, **options)
+                resumes = not (reset_optimizer or self.cfg.checkpoint.reset_dataloader)
+                fingerprint.require_for_training(state, self._fingerprint, path, resumes)
                 vet_for_training(state, self._deep_model, self.cfg, not reset_optimizer)
                 if not reset_optimizer:
                     parts = *self._deep_model.parameters(), *self.get_criterion().parameters()

@@ -13,7 +13,8 @@ from tqdm import tqdm
 from ..errors import CheckpointError
 from ..files import require_other_file
 from ..models import stamp
-from .storage import naming_failures, read_checkpoint, write_checkpoint
+from .fingerprint import Fingerprint, require_alike
+from .storage import naming_failures, peek_at_checkpoint, read_checkpoint, write_checkpoint
 from .vetting import Stamps, own_stamps, saved_stamps
 
 _NAMES = {
@@ -44,7 +45,7 @@ def select(folder: Path, kind: str, count: int, upper_bound: int | None = None) 
 
 
 def _maximises(path: Path) -> bool:
-    state = read_checkpoint(path)
+    state = peek_at_checkpoint(path)
     with naming_failures(path):
         return state["cfg"]["checkpoint"]["maximize_best_checkpoint_metric"]
 
@@ -54,6 +55,7 @@ def average(inputs: Sequence[Path], output: Path, keep_optimizer: bool = True) -
     require_other_file(inputs, output)
     totals: dict[str, Tensor] = OrderedDict()
     first_stamps: Stamps = {}
+    fingerprints: dict[Path, Fingerprint] = {}
     for path in tqdm(inputs, desc="averaging", unit="checkpoint", disable=None):
         state = read_checkpoint(path)
         with naming_failures(path):
@@ -69,10 +71,16 @@ def average(inputs: Sequence[Path], output: Path, keep_optimizer: bool = True) -
                 raise CheckpointError(f"{path} does not match {inputs[0]}: {mismatch}")
             for key, total in totals.items():
                 total += state["model"][key]
+        if fingerprint := Fingerprint.saved_in(state):
+            fingerprints[path] = fingerprint
+            first = next(iter(fingerprints))
+            require_alike(fingerprint, path, fingerprints[first], first)
         del state
     for total in totals.values():
         total.div_(len(inputs), rounding_mode=None if total.is_floating_point() else "floor")
-    state = read_checkpoint(inputs[0]) | {"model": totals}
+    state = peek_at_checkpoint(inputs[0]) | {"model": totals}
+    if fingerprints:
+        next(iter(fingerprints.values())).save_in(state)
     if not keep_optimizer:
         # "optimizer_history" stays, as fairseq reads the update count from it.
         state.pop("last_optimizer_state", None)

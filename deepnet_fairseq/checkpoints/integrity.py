@@ -45,14 +45,18 @@ def _check_archive(path: Path, _version: tuple[int, ...]) -> None:
                 has_crcs = any(member.CRC for member in archive.infolist())
                 bad_member = archive.testzip() if has_crcs else None
                 # No CRC covers this bit, and torch fills a folder's tensor with stray memory.
-                if any(m.external_attr & _FOLDER_BIT and m.file_size for m in archive.infolist()):
-                    raise DamagedCheckpointError(NOT_WHOLE)
+                has_false_folder = any(
+                    member.external_attr & _FOLDER_BIT and member.file_size
+                    for member in archive.infolist()
+                )
         except _BAD_ARCHIVE as error:
             for cause in (error, error.__context__):
                 # EINVAL is a seek to where a damaged offset points.
                 if isinstance(cause, OSError) and cause.errno not in (None, errno.EINVAL):
                     raise cause from None
             raise DamagedCheckpointError(NOT_WHOLE) from error
+    if has_false_folder:
+        raise DamagedCheckpointError(NOT_WHOLE)
     if bad_member is not None:
         raise DamagedCheckpointError(f"it is damaged: {bad_member} fails its checksum")
 
@@ -67,12 +71,10 @@ def allowing_non_finite() -> Iterator[None]:
         _needs_finite.reset(token)
 
 
-def require_finite(state: Any) -> None:
-    """Refuse a saved `state` whose model has NaN or infinity in its weights."""
-    weights = state.get("model") if isinstance(state, dict) else None
-    if not (_needs_finite.get() and isinstance(weights, dict)):
-        return
-    # Other models keep masks of -inf and uninitialised markers among their buffers.
+def non_finite_keys(weights: dict[str, Any]) -> Iterator[str]:
+    """The names of the weights that hold NaN or infinity."""
+    # Other models keep masks of -inf and uninitialised markers among their buffers. The stamp's
+    # key is spelled out, as importing it would import fairseq.
     is_ours = any(key.endswith(".version_stamp") for key in weights)
     for key, weight in weights.items():
         is_learned = is_ours or key.endswith((".weight", ".bias"))
@@ -80,6 +82,14 @@ def require_finite(state: Any) -> None:
             continue
         # The sum is quicker, but can overflow where no weight does.
         if weight.is_floating_point() and not (weight.sum().isfinite() or weight.isfinite().all()):
+            yield key
+
+
+def require_finite(state: Any) -> None:
+    """Refuse a saved `state` whose model has NaN or infinity in its weights."""
+    weights = state.get("model") if isinstance(state, dict) else None
+    if _needs_finite.get() and isinstance(weights, dict):
+        for key in non_finite_keys(weights):
             raise CheckpointError(
                 f"its {key} holds NaN or infinity; use a checkpoint from before the run diverged"
             )

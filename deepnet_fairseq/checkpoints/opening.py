@@ -7,6 +7,7 @@ from typing import Any
 from fairseq import checkpoint_utils, tasks
 
 from ..errors import CheckpointError, DataError
+from .fingerprint import Fingerprint, require_for_inference
 from .storage import naming_failures
 from .vetting import own_stamps, require_vocabularies
 
@@ -24,10 +25,31 @@ def require_ours(state: dict[str, Any], path: Path) -> None:
             raise CheckpointError("its architecture is not one of deepnet_fairseq's")
 
 
-def setup_task(cfg: Any, data: Path, **settings: str) -> Any:
+def trained_pairs(state: dict[str, Any], data: Path) -> list[str]:
+    """The checkpoint's directions, as "source-target". Empty if `data` has to tell them."""
+    task = state["cfg"].task
+    if pairs := getattr(task, "lang_pairs", None):
+        return pairs.split(",") if isinstance(pairs, str) else list(pairs)
+    if getattr(task, "source_lang", None):
+        return [f"{task.source_lang}-{task.target_lang}"]
+    # fairseq does not save a direction that it has inferred from the names of files.
+    saved = Fingerprint.saved_in(state)
+    return [
+        "-".join(direction)
+        for direction in (saved.directions if saved else [])
+        if all((data / f"dict.{language}.txt").exists() for language in direction)
+    ]
+
+
+def setup_task(state: dict[str, Any], data: Path, **settings: str) -> Any:
     """The checkpoint's task, on the folder `data`."""
     if not data.is_dir():
         raise DataError(f"{data} is not a folder")
+    cfg = state["cfg"]
+    is_multilingual = getattr(cfg.task, "lang_pairs", None)
+    has_direction = settings or getattr(cfg.task, "source_lang", None)
+    if not (has_direction or is_multilingual) and (pairs := trained_pairs(state, data)):
+        settings["source_lang"], settings["target_lang"] = pairs[0].split("-", 1)
     settings["data"] = str(data)
     if isinstance(cfg.task, Namespace):
         vars(cfg.task).update(settings)
@@ -39,6 +61,7 @@ def setup_task(cfg: Any, data: Path, **settings: str) -> Any:
 def build_model(state: dict[str, Any], task: Any, path: Path, **generation: Any) -> Any:
     """The model, ready for inference with fairseq's `generation` options."""
     with naming_failures(path):
+        require_for_inference(state, task, path)
         model = task.build_model(state["cfg"].model, from_checkpoint=True)
         require_vocabularies(state["model"], model)
         model.load_state_dict(state["model"])

@@ -10,6 +10,7 @@ from ..errors import CheckpointError
 from ..models import stamp
 from ..models.base import DeepModel
 from ..nn.spec import Side
+from .fingerprint import SAME_DATA
 
 logger = logging.getLogger(__name__)
 
@@ -93,8 +94,7 @@ def require_vocabularies(weights: dict[str, Tensor], model: Any) -> None:
         saved, wanted = len(weights[f"{side}.embed_tokens.weight"]), len(stack.dictionary)
         if saved != wanted:
             raise CheckpointError(
-                f"its {side} knows {saved} tokens and the data has {wanted}; use the folder "
-                "that it was trained on, or one prepared from that with --reuse"
+                f"its {side} knows {saved} tokens and the data has {wanted}; {SAME_DATA}"
             )
         table = weights.get(f"{side}.embed_positions.weight")
         if table is not None and table.shape != stack.embed_positions.weight.shape:

@@ -42,6 +42,11 @@ class SubwordModel:
     def learn(texts: Sequence[Path], size: int, output: Path) -> None:
         raise NotImplementedError
 
+    @classmethod
+    def rules(cls, path: Path) -> list[str]:
+        """What decides the segmentation, apart from how the file was made or saved."""
+        raise NotImplementedError
+
     def encode(self, sentence: str) -> str:
         raise NotImplementedError
 
@@ -93,6 +98,11 @@ class SentencePiece(SubwordModel):
             raise DataError(f"SentencePiece could not learn from the text: {error}") from None
         output.write_bytes(model.getvalue())
 
+    @classmethod
+    def rules(cls, path: Path) -> list[str]:
+        model = cls(path)._model
+        return [f"{model.id_to_piece(i)} {model.get_score(i)}" for i in range(len(model))]
+
     def encode(self, sentence: str) -> str:
         return " ".join(self._model.encode(sentence, out_type=str))
 
@@ -136,6 +146,10 @@ class SubwordNmt(SubwordModel):
         if codes.getvalue().count("\n") < 2:
             raise DataError("the training text is too small to learn a single BPE merge from")
         output.write_text(codes.getvalue(), encoding="utf-8")
+
+    @classmethod
+    def rules(cls, path: Path) -> list[str]:
+        return path.read_text(encoding="utf-8").strip().split("\n")
 
     def encode(self, sentence: str) -> str:
         if len(self._model.cache) > _CACHED_WORDS:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ..checkpoints.integrity import allowing_non_finite
+from ..checkpoints.integrity import allowing_non_finite, non_finite_keys
 from ..checkpoints.opening import build_model, load_state, require_ours, setup_task
 from ..inference.sample import Sample
 from . import findings, journal, measures
@@ -31,12 +31,12 @@ def check(path: Path, data: Path, split: str, cpu: bool = False) -> CheckResult:
     require_ours(state, path)
     updates = state["optimizer_history"][-1]["num_updates"]
     mature_age = findings.mature_age(state["cfg"])
-    if broken := [key for key, weight in state["model"].items() if not weight.isfinite().all()]:
+    if broken := list(non_finite_keys(state["model"])):
         why = f"NaN or infinity in {len(broken)} of its tensors, first in {broken[0]}"
         verdict = findings.Verdict("failed", {"non-finite weights": why})
         remedy = "resume from an earlier checkpoint, with a lower --lr"
         return CheckResult(updates, mature_age, {}, verdict, remedy)
-    task = setup_task(state["cfg"], data)
+    task = setup_task(state, data)
     device = torch.device("cuda" if torch.cuda.is_available() and not cpu else "cpu")
     # One small backward pass is not worth compiling for.
     state["cfg"].model.compile_layers = None

@@ -10,7 +10,7 @@ from fairseq import utils
 from fairseq.data import Dictionary
 from fairseq.dataclass.configs import GenerationConfig
 
-from ..checkpoints.opening import build_model, load_state, setup_task
+from ..checkpoints.opening import build_model, load_state, setup_task, trained_pairs
 from ..corpus.folder import DataFolder
 from ..errors import CheckpointError, ConfigError
 from ..models import DeepModel
@@ -85,9 +85,9 @@ class FairseqEngine(Engine):
                 "decoder.embed_tokens.weight" not in state["model"]
             ):
                 raise CheckpointError(f"cannot use {path}: it is not an encoder-decoder")
-            trained = _trained_pairs(state["cfg"].task, data)
+            trained = trained_pairs(state, data.path) or list(data.manifest.pairs)
             asked = self.languages = source, target = _direction(trained, asked)
-            self._task = setup_task(state["cfg"], data.path, source_lang=source, target_lang=target)
+            self._task = setup_task(state, data.path, source_lang=source, target_lang=target)
             model = build_model(state, self._task, path, **options)
             model = model.half() if is_half else model
             if decoding.precision not in (None, "float32"):
@@ -137,6 +137,7 @@ class CTranslate2Engine(Engine):
                 f"{flag(min(given))} is for checkpoints, and not for a CTranslate2 export"
             )
         ctranslate2, exported = import_ctranslate2(), ExportedModel.open(folder.path)
+        exported.require_unchanged(folder.path)
         self.languages = _direction(list(exported.directions), asked)
         if (pair := "-".join(self.languages)) not in exported.directions:
             raise ConfigError(f"an export translates only the trained directions, and not {pair}")
@@ -168,14 +169,6 @@ class CTranslate2Engine(Engine):
             max_decoding_length=min(limit, self._longest_output),
         )
         return [" ".join(result.hypotheses[0][len(self._target_tags) :]) for result in results]
-
-
-def _trained_pairs(task: Any, data: DataFolder) -> list[str]:
-    if pairs := getattr(task, "lang_pairs", None):
-        return pairs.split(",") if isinstance(pairs, str) else list(pairs)
-    if getattr(task, "source_lang", None):
-        return [f"{task.source_lang}-{task.target_lang}"]
-    return list(data.manifest.pairs)
 
 
 def _direction(trained: list[str], asked: Languages) -> tuple[str, str]:

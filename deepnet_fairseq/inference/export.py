@@ -14,9 +14,9 @@ from ..checkpoints.opening import build_model, load_state, require_ours, setup_t
 from ..checkpoints.storage import naming_failures, write_checkpoint
 from ..corpus.folder import DataFolder
 from ..errors import CheckpointError, ConfigError
-from ..files import require_other_file, staged
+from ..files import staged
 from . import folding
-from .exported_model import ExportedModel, import_ctranslate2
+from .exported_model import ExportedModel, checksums_of, import_ctranslate2
 from .sample import Batch, Sample
 
 # The mean difference in a reference token's log probability, in nats.
@@ -51,7 +51,7 @@ class Exporter:
         self._path, self._data = path, data
         self.state = load_state(path)
         require_ours(self.state, path)
-        self._task = setup_task(self.state["cfg"], data)
+        self._task = setup_task(self.state, data)
         self.model = build_model(self.state, self._task, path)
         with naming_failures(path):
             folding.require_foldable(self.model)
@@ -59,7 +59,6 @@ class Exporter:
         self.sample = Sample(self._task, split, self.model, torch.device("cpu"))
 
     def to_fairseq(self, out: Path) -> Agreement:
-        require_other_file(input_files(self._path, self._data), out)
         with staged(out) as partial:
             write_checkpoint(folding.stock_checkpoint(self.state, self.model), partial)
             stock = build_model(load_state(partial), self._task, out)
@@ -70,20 +69,19 @@ class Exporter:
         if out.exists() and (out.is_file() or any(out.iterdir())):
             raise ConfigError(f"{out} exists already; remove it, or choose another --out")
         cfg = self.model.cfg
-        exported = ExportedModel(
-            self._directions(), cfg.max_source_positions, cfg.max_target_positions
-        )
+        directions = self._directions()
         with staged(out) as partial:
             # Quantisation's own error could hide a wrong conversion, so float32 is checked first.
             for kind in dict.fromkeys([None, quantization]):
                 self._convert(partial, kind)
                 scorer = self._ctranslate2_scorer(ctranslate2.Translator(str(partial)))
                 agreement = self._verified(scorer, _QUANTIZED if kind else _EXACT)
-            exported.save(partial)
             DataFolder(partial, data.manifest).save_manifest()
             for language in data.manifest.languages:
                 for file in (data.model_path(language), data.dictionary_path(language)):
                     shutil.copyfile(file, partial / file.name)
+            limits = cfg.max_source_positions, cfg.max_target_positions
+            ExportedModel(directions, *limits, checksums_of(partial)).save(partial)
         return agreement
 
     def _directions(self) -> dict[str, tuple[list[str], list[str]]]:

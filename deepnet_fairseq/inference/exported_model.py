@@ -1,14 +1,18 @@
 """An exported CTranslate2 folder. It also opens as a data folder, for its subword model."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..checkpoints.fingerprint import refuse
+from ..corpus.folder import MANIFEST
 from ..errors import CheckpointError, ConfigError
-from ..files import read_versioned, write_json
+from ..files import crc32, read_versioned, write_json
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DESCRIPTION = "deepnet_export.json"
+# These hold settings that a user may edit.
+_UNCHECKED = ("config.json", MANIFEST)
 
 
 def import_ctranslate2() -> Any:
@@ -20,6 +24,13 @@ def import_ctranslate2() -> Any:
     return ctranslate2
 
 
+def checksums_of(folder: Path) -> dict[str, str]:
+    """Of the weights, vocabularies, dictionaries and subword models of a new export."""
+    return {
+        file.name: crc32(file) for file in sorted(folder.iterdir()) if file.name not in _UNCHECKED
+    }
+
+
 @dataclass(frozen=True)
 class ExportedModel:
     """What translating needs to know beyond CTranslate2's own files."""
@@ -28,6 +39,8 @@ class ExportedModel:
     directions: dict[str, tuple[list[str], list[str]]]
     max_source_positions: int
     max_target_positions: int
+    # By file name. Format 1 has none.
+    checksums: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def open(cls, folder: Path) -> "ExportedModel":
@@ -35,6 +48,14 @@ class ExportedModel:
         if not file.is_file():
             raise CheckpointError(f"{folder} is a folder, and not one from `deepnet export`")
         return read_versioned(file, FORMAT_VERSION, cls, CheckpointError)
+
+    def require_unchanged(self, folder: Path) -> None:
+        """Refuse a file that is damaged or comes from another model. CTranslate2 checks neither."""
+        for name, checksum in self.checksums.items():
+            if (file := folder / name).exists() and crc32(file) != checksum:
+                refuse(
+                    folder, f"its {name} is not the one that was exported; copy or export it again"
+                )
 
     def save(self, folder: Path) -> None:
         write_json(folder / DESCRIPTION, {"format": FORMAT_VERSION, **asdict(self)})

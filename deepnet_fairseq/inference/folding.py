@@ -7,6 +7,7 @@ from fairseq.models.transformer import DEFAULT_MIN_PARAMS_TO_WRAP, base_architec
 from omegaconf import DictConfig, OmegaConf
 from torch import Tensor
 
+from ..checkpoints.fingerprint import Fingerprint
 from ..checkpoints.grow import scale_branches
 from ..errors import CheckpointError
 from ..models import DeepTransformerModel, stamp
@@ -75,13 +76,16 @@ def stock_checkpoint(state: dict[str, Any], model: Any) -> dict[str, Any]:
     cfg["common"]["user_dir"] = None
     for name in ("optimizer", "criterion"):
         cfg[name]["_name"] = _STOCK_NAMES.get(cfg[name]["_name"], cfg[name]["_name"])
-    return {
+    stock = {
         "args": None,
         "cfg": cfg,
         "model": stock_weights(model),
         "optimizer_history": state["optimizer_history"][-1:],
         "extra_state": {"train_iterator": {"epoch": 1, "iterations_in_epoch": 0}},
     }
+    if fingerprint := Fingerprint.saved_in(state):
+        fingerprint.save_in(stock)
+    return stock
 
 
 def _plain(section: Any) -> Any:

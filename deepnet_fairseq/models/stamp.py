@@ -21,7 +21,8 @@ from ..nn.spec import Side
 from .config import DeepTransformerConfig, flag
 from .stacks import combination_name, side_option, stack_spec
 
-FORMAT_VERSION = 1
+# One digit, so that stamps of different formats still average.
+FORMAT_VERSION = 2
 # fairseq's EMA leaves alone the keys that contain "version".
 STAMP_KEY = "version_stamp"
 

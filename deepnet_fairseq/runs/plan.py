@@ -5,14 +5,13 @@ import glob
 import logging
 import re
 import subprocess
-import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 
 from ..corpus.folder import MANIFEST, DataFolder
 from ..errors import ConfigError
+from ..files import crc32
 from .settings import Settings, gpus_have_bfloat16
 
 logger = logging.getLogger(__name__)
@@ -98,14 +97,8 @@ def data_checksum(data: Path) -> str:
 
 def content_checksums(data: Path) -> list[str]:
     """Of the sentences that training reads, which can change while all their counts stay."""
-    sums = []
-    for path in sorted([*data.glob("train.*.bin"), *data.glob("valid.*.bin")]):
-        crc = 0
-        with path.open("rb") as file:
-            for block in iter(partial(file.read, 1 << 20), b""):
-                crc = zlib.crc32(block, crc)
-        sums.append(f"{path.name} {crc:08x}")
-    return sums
+    paths = sorted([*data.glob("train.*.bin"), *data.glob("valid.*.bin")])
+    return [f"{path.name} {crc32(path)}" for path in paths]
 
 
 def flag_names(words: Iterable[str]) -> set[str]:
@@ -277,9 +270,10 @@ def decoding_flags(settings: Settings) -> Command:
     """For `deepnet translate`."""
     flags = ["--beam", str(settings.beam), "--lenpen", settings.lenpen]
     flags += [] if settings.gpus else ["--cpu"]
-    if split_flags(settings.generate_flags, "--max-len-a --max-len-b", "?")[0]:
+    if given := split_flags(settings.generate_flags, "--max-len-a --max-len-b", "?")[0]:
         # Users' recipes that give only one of the two count on this value for the other.
-        flags += ["--max-len-a", "1.5", "--max-len-b", "10"]
+        for flag, value in (("--max-len-a", "1.5"), ("--max-len-b", "10")):
+            flags += [] if flag in given else [flag, value]
     return flags + split_flags(settings.generate_flags, f"--path {_WITHOUT_EFFECT}", "?")[1]
 
 

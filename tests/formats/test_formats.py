@@ -1,6 +1,6 @@
 """Files written by released versions. The samples are never regenerated.
 
-Each folder holds data made from the toy corpus, checkpoints, and what each computed when saved.
+Each folder holds what one format stores, made from the toy corpus, and what it computed when saved.
 """
 
 import json

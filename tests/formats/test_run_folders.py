@@ -46,6 +46,14 @@ def test_a_users_shell_recipe_is_finished(driver, stopped):
     assert f"BLEU = {UNDISTURBED['recipe']['bleu']}" in result.stdout
 
 
+def test_a_run_of_format_2_still_knows_its_sentences(stopped):
+    shutil.copytree(HERE / "v2/run", stopped / "run", dirs_exist_ok=True)
+    assert "@ 64 updates" in run("deepnet run mine train --dir run", cwd=stopped).stderr
+    sentences = stopped / "run/data/train.en-de.en.bin"
+    sentences.write_bytes(sentences.read_bytes()[::-1])
+    assert "--restart" in run("deepnet run mine train --dir run", cwd=stopped, ok=False).stderr
+
+
 def test_translations_with_the_first_length_cap_are_kept_aside(stopped):
     run("deepnet run mine train average --dir run", cwd=stopped)
     output = stopped / "run/deepnorm_1_1/test.en-de.hyp"

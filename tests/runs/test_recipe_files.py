@@ -85,7 +85,7 @@ def test_a_shell_recipe_has_its_variables_exports_and_folder_as_typed(tmp_path):
         "--train './mine//a b&c' more|--seed 500|--nproc-per-node 2|translate a.pt b.pt --data"
     )
     assert [words for words in expected.split("|") if words not in script] == []
-    assert "--max-len-a 1.5 --max-len-b 10 --max-len-b 20" in script
+    assert "--max-len-a 1.5 --max-len-b 20" in script
     assert "/runs/mine/data" in script and not (tmp_path / "changed").exists()
 
 

@@ -68,7 +68,7 @@ class Job:
                 stdin=subprocess.DEVNULL,
                 stdout=stdout,
                 stderr=stderr,
-                # `process_group` needs Python 3.11, and a new session would shut out warm.py's fork.
+                # `process_group` needs Python 3.11, and warm.py can't join another session.
                 preexec_fn=os.setpgrp,
             )
 
