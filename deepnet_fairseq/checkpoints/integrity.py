@@ -1,25 +1,31 @@
 """Proof that a checkpoint is damaged, or that its weights are not numbers."""
 
 import errno
-import functools
+import os
+import sys
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from pathlib import Path
+from subprocess import DEVNULL, Popen
 from typing import Any
 
 import torch
 
 from ..errors import CheckpointError, DamagedCheckpointError
+from . import archive
 
 NOT_WHOLE = "it is truncated, damaged or not a fairseq checkpoint"
 
 _PICKLE_START = b"\x80"
-_FOLDER_BIT = 0x10
+_WORTH_A_PROCESS_BYTES = 64 << 20
+_MOST_PROCESSES = 4
 _BAD_ARCHIVE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError)
 _needs_finite = ContextVar("needs_finite", default=True)
+# The versions of files that have passed, so that none is read through twice.
+_intact: set[tuple[int, ...]] = set()
 
 
 def is_archive(path: Path) -> bool:
@@ -30,35 +36,45 @@ def is_archive(path: Path) -> bool:
 
 def require_intact(path: Path) -> None:
     """Check the archive's CRCs. A failure of the system to read it stays an OSError."""
-    if not is_archive(path):
+    if not is_archive(path) or (version := _version(path)) in _intact:
         return
-    status = path.stat()
-    _check_archive(path, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
-
-
-@functools.lru_cache
-def _check_archive(path: Path, _version: tuple[int, ...]) -> None:
     with path.open("rb") as file:
         try:
-            with zipfile.ZipFile(file) as archive:
-                # torch can be told to write zeros in place of CRCs.
-                has_crcs = any(member.CRC for member in archive.infolist())
-                bad_member = archive.testzip() if has_crcs else None
-                # No CRC covers this bit, and torch fills a folder's tensor with stray memory.
-                has_false_folder = any(
-                    member.external_attr & _FOLDER_BIT and member.file_size
-                    for member in archive.infolist()
-                )
+            bad_member = archive.first_bad_member(file)
         except _BAD_ARCHIVE as error:
             for cause in (error, error.__context__):
                 # EINVAL is a seek to where a damaged offset points.
                 if isinstance(cause, OSError) and cause.errno not in (None, errno.EINVAL):
                     raise cause from None
             raise DamagedCheckpointError(NOT_WHOLE) from error
-    if has_false_folder:
-        raise DamagedCheckpointError(NOT_WHOLE)
     if bad_member is not None:
         raise DamagedCheckpointError(f"it is damaged: {bad_member} fails its checksum")
+    _intact.add(version)
+
+
+@contextmanager
+def checking_beside(path: Path) -> Iterator[None]:
+    """`require_intact`, while the block runs. A thread would wait, as torch.load holds the GIL."""
+    version = _version(path)
+    is_worth_it = version not in _intact and path.stat().st_size >= _WORTH_A_PROCESS_BYTES
+    parts = min(os.cpu_count() or 1, _MOST_PROCESSES) if is_worth_it else 0
+    with ExitStack() as stack:
+        checkers = []
+        for part in range(parts):
+            command = [sys.executable, "-I", "-S", archive.__file__, str(part), str(parts)]
+            with path.open("rb") as file:
+                checkers.append(stack.enter_context(Popen(command, stdin=file, stderr=DEVNULL)))
+            stack.callback(checkers[-1].kill)
+        yield
+        if checkers and all(checker.wait() == 0 for checker in checkers):
+            _intact.add(version)
+    # After any failure of those processes, this finds and names the cause.
+    require_intact(path)
+
+
+def _version(path: Path) -> tuple[int, ...]:
+    status = path.stat()
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 @contextmanager

@@ -6,7 +6,6 @@ import os
 import re
 import shutil
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ import torch
 
 from ..errors import CheckpointError, DamagedCheckpointError, is_out_of_memory
 from ..files import staged
-from .integrity import NOT_WHOLE, is_archive, require_finite, require_intact
+from .integrity import NOT_WHOLE, checking_beside, is_archive, require_finite, require_intact
 
 
 def allow_checkpoint_types() -> None:
@@ -77,10 +76,9 @@ def _load(path: Path, **options: Any) -> Any:
 
 def load_checked(path: Path, **options: Any) -> Any:
     """`torch.load` of a file with the right checksums and finite weights."""
-    with naming_failures(path), ThreadPoolExecutor(1) as beside:
-        checksums = beside.submit(require_intact, path)
-        state = _load(path, **options)
-        checksums.result()
+    with naming_failures(path):
+        with checking_beside(path):
+            state = _load(path, **options)
         require_finite(state)
     return state
 
@@ -97,9 +95,9 @@ def peek_at_checkpoint(path: Path) -> dict[str, Any]:
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
     """The saved state. Tensors are mapped from the file, so those never used cost no memory."""
-    state = peek_at_checkpoint(path)
     with naming_failures(path):
-        require_intact(path)
+        with checking_beside(path):
+            state = peek_at_checkpoint(path)
         require_finite(state)
     return state
 

@@ -6,7 +6,8 @@ import pytest
 import torch
 from support.commands import TRAINING, load, refusal, run
 
-from deepnet_fairseq.checkpoints.storage import read_checkpoint
+from deepnet_fairseq.checkpoints import archive
+from deepnet_fairseq.checkpoints.storage import load_checked, read_checkpoint
 from deepnet_fairseq.errors import CheckpointError, DamagedCheckpointError
 
 LAST = "checkpoint_last.pt"
@@ -109,3 +110,16 @@ def test_a_tensor_marked_as_a_folder_is_damage(tmp_path):
     path.write_bytes(content)
     with pytest.raises(DamagedCheckpointError):
         read_checkpoint(path)
+
+
+def test_a_large_file_is_checked_by_other_processes_with_the_same_verdicts(tmp_path, monkeypatch):
+    path, weight = tmp_path / LAST, torch.randn(17 << 20)
+    torch.save({"model": {"weight": weight}}, path)
+    with monkeypatch.context() as patched:
+        patched.delattr(archive, "first_bad_member")
+        assert torch.equal(load_checked(path)["model"]["weight"], weight)
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(DamagedCheckpointError, match="fails its checksum"):
+        load_checked(path)

@@ -90,7 +90,7 @@ def test_repair_passes_over_a_flipped_weight(tmp_path):
     assert update_of(tmp_path, "_last") == 10 and (tmp_path / "checkpoint_last.damaged").exists()
 
 
-@pytest.mark.parametrize("reader", ["torch.load", "zipfile.ZipFile.testzip"])
+@pytest.mark.parametrize("reader", ["torch.load", "zipfile.ZipExtFile.read"])
 @pytest.mark.parametrize(
     ("failure", "cause"),
     [
