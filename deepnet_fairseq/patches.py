@@ -20,7 +20,7 @@ from fairseq.tasks import FairseqTask, LegacyFairseqTask
 from fairseq.trainer import Trainer
 
 from . import mistakes
-from .checkpoints import fingerprint
+from .checkpoints import fingerprint, matching
 from .checkpoints.storage import copy_checkpoint, load_checked, naming_failures
 from .checkpoints.vetting import vet_for_training
 from .diagnostics.measures import ByStack, gradient_shares
@@ -28,6 +28,7 @@ from .diagnostics.monitor import Monitor
 from .models import DeepModel
 from .models.architectures import give_way
 from .models.stacks import validate_precision
+from .nn.spec import Side
 from .training import optimizer_state, validation_bleu
 from .training.layer_rates import at_layer_rates
 from .training.packed.adam import PackedAdam
@@ -84,19 +85,27 @@ class _AtomicPathManager(PathManager):
 
 
 def _check_data_against_checkpoints() -> None:
-    """This call is where each of fairseq's loaders for inference brings the two together.
+    """These calls are where fairseq's inference brings a checkpoint and its data together.
 
     A task of our own would shut out the user's, and our models never see a stock export.
     """
-    stock_load = FairseqTask.load_state_dict
+    stock_load, stock_build_bpe = FairseqTask.load_state_dict, FairseqTask.build_bpe
 
     @functools.wraps(stock_load)
     def load_state_dict(task: FairseqTask, state_dict: dict[str, Any]) -> None:
-        name = _CheckingTorch.last_loaded
-        fingerprint.require_for_inference({"task_state": state_dict}, task, name)
+        name, state = _CheckingTorch.last_loaded, {"task_state": state_dict}
+        matching.require_for_inference(state, task, name)
+        if trained := fingerprint.Fingerprint.saved_in(state):
+            vars(task).setdefault("_deepnet_fingerprints", {})[name] = trained
         stock_load(task, {key: part for key, part in state_dict.items() if key != fingerprint.KEY})
 
-    FairseqTask.load_state_dict = load_state_dict
+    @functools.wraps(stock_build_bpe)
+    def build_bpe(task: FairseqTask, args: Any) -> Any:
+        for name, trained in vars(task).get("_deepnet_fingerprints", {}).items():
+            matching.require_subword_model(trained, args, name)
+        return stock_build_bpe(task, args)
+
+    FairseqTask.load_state_dict, FairseqTask.build_bpe = load_state_dict, build_bpe
 
 
 def _keep_paths_with_colons() -> None:
@@ -109,7 +118,7 @@ def _keep_paths_with_colons() -> None:
         return [paths] if os.path.lexists(paths) else stock_split(paths, *args, **kwargs)
 
     def has_sharded_data(task: Any, split: str) -> bool:
-        data = getattr(task.args if isinstance(task, LegacyFairseqTask) else task.cfg, "data", "")
+        data = getattr(fingerprint.task_options(task), "data", "")
         return os.pathsep in data and not os.path.lexists(data)
 
     utils.split_paths = split_paths
@@ -164,7 +173,8 @@ class _DeepTrainer(Trainer):
         validate_precision(self.cfg, model.cfg)
         require_usable_validation(self.cfg, self.task, model)
         self._deep_model = model
-        self._fingerprint = fingerprint.Fingerprint.of_task(self.task)
+        embedded = ["source" if stack.side is Side.ENCODER else "target" for stack in model.stacks]
+        self._fingerprint = fingerprint.Fingerprint.of_task(self.task, embedded)
         # Under `measures_gradients`, an update leaves each layer's norm in `layer_gradients`.
         self.measures_gradients = False
         self.layer_gradients: ByStack = {}
@@ -228,7 +238,7 @@ class _DeepTrainer(Trainer):
             with naming_failures(path):
                 state = read(path, **options)
                 resumes = not (reset_optimizer or self.cfg.checkpoint.reset_dataloader)
-                fingerprint.require_for_training(state, self._fingerprint, path, resumes)
+                matching.require_for_training(state, self._fingerprint, path, resumes)
                 vet_for_training(state, self._deep_model, self.cfg, not reset_optimizer)
                 if not reset_optimizer:
                     parts = *self._deep_model.parameters(), *self.get_criterion().parameters()

@@ -1,12 +1,14 @@
 """The checksums of a checkpoint's zip archive.
 
-`python archive.py PART PARTS < FILE` exits 0 if that share of the members is whole. To start
+`python archive.py PART PARTS < FILE` prints WHOLE if that share of the members is whole. To start
 quickly, it imports only the standard library.
 """
 
 import sys
 import zipfile
 from typing import BinaryIO
+
+WHOLE = b"whole"
 
 _FOLDER_BIT = 0x10
 # Small enough to stay in the processor's cache between reading and summing.
@@ -37,4 +39,5 @@ def _is_whole(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bool:
 
 
 if __name__ == "__main__":
-    sys.exit(first_bad_member(sys.stdin.buffer, *map(int, sys.argv[1:])) is not None)
+    if first_bad_member(sys.stdin.buffer, *map(int, sys.argv[1:])) is None:
+        sys.stdout.buffer.write(WHOLE)

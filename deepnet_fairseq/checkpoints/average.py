@@ -13,7 +13,8 @@ from tqdm import tqdm
 from ..errors import CheckpointError
 from ..files import require_other_file
 from ..models import stamp
-from .fingerprint import Fingerprint, require_alike
+from .fingerprint import Fingerprint
+from .matching import require_alike
 from .storage import naming_failures, peek_at_checkpoint, read_checkpoint, write_checkpoint
 from .vetting import Stamps, own_stamps, saved_stamps
 

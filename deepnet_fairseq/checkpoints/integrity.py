@@ -6,10 +6,10 @@ import sys
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
-from subprocess import DEVNULL, Popen
+from subprocess import DEVNULL, PIPE, Popen
 from typing import Any
 
 import torch
@@ -60,13 +60,16 @@ def checking_beside(path: Path) -> Iterator[None]:
     parts = min(os.cpu_count() or 1, _MOST_PROCESSES) if is_worth_it else 0
     with ExitStack() as stack:
         checkers = []
-        for part in range(parts):
-            command = [sys.executable, "-I", "-S", archive.__file__, str(part), str(parts)]
-            with path.open("rb") as file:
-                checkers.append(stack.enter_context(Popen(command, stdin=file, stderr=DEVNULL)))
-            stack.callback(checkers[-1].kill)
+        with suppress(OSError):
+            for part in range(parts):
+                command = [sys.executable, "-I", "-S", archive.__file__, str(part), str(parts)]
+                with path.open("rb") as file:
+                    checker = Popen(command, stdin=file, stdout=PIPE, stderr=DEVNULL)
+                checkers.append(stack.enter_context(checker))
+                stack.callback(checker.kill)
         yield
-        if checkers and all(checker.wait() == 0 for checker in checkers):
+        # An exit status would always read 0 in a process that ignores SIGCHLD.
+        if parts and [checker.communicate()[0] for checker in checkers] == [archive.WHOLE] * parts:
             _intact.add(version)
     # After any failure of those processes, this finds and names the cause.
     require_intact(path)
@@ -89,16 +92,19 @@ def allowing_non_finite() -> Iterator[None]:
 
 def non_finite_keys(weights: dict[str, Any]) -> Iterator[str]:
     """The names of the weights that hold NaN or infinity."""
-    # Other models keep masks of -inf and uninitialised markers among their buffers. The stamp's
-    # key is spelled out, as importing it would import fairseq.
+    # The stamp's key is spelled out, as importing it would import fairseq.
     is_ours = any(key.endswith(".version_stamp") for key in weights)
     for key, weight in weights.items():
-        is_learned = is_ours or key.endswith((".weight", ".bias"))
-        if not is_learned or key.endswith("_float_tensor") or not torch.is_tensor(weight):
+        # Other models keep uninitialised markers among their buffers.
+        is_named_weight = key.endswith((".weight", ".bias"))
+        if not (is_ours or is_named_weight) or key.endswith("_float_tensor"):
             continue
         # The sum is quicker, but can overflow where no weight does.
-        if weight.is_floating_point() and not (weight.sum().isfinite() or weight.isfinite().all()):
-            yield key
+        if torch.is_tensor(weight) and weight.is_floating_point() and not weight.sum().isfinite():
+            # A user's own buffer may be a mask of -inf.
+            is_mask = weight.isneginf() & (not is_named_weight)
+            if not (weight.isfinite() | is_mask).all():
+                yield key
 
 
 def require_finite(state: Any) -> None:

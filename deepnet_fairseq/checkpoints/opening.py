@@ -7,7 +7,8 @@ from typing import Any
 from fairseq import checkpoint_utils, tasks
 
 from ..errors import CheckpointError, DataError
-from .fingerprint import Fingerprint, require_for_inference
+from .fingerprint import Fingerprint, language_pairs
+from .matching import require_for_inference
 from .storage import naming_failures
 from .vetting import own_stamps, require_vocabularies
 
@@ -28,8 +29,8 @@ def require_ours(state: dict[str, Any], path: Path) -> None:
 def trained_pairs(state: dict[str, Any], data: Path) -> list[str]:
     """The checkpoint's directions, as "source-target". Empty if `data` has to tell them."""
     task = state["cfg"].task
-    if pairs := getattr(task, "lang_pairs", None):
-        return pairs.split(",") if isinstance(pairs, str) else list(pairs)
+    if pairs := language_pairs(task):
+        return pairs
     if getattr(task, "source_lang", None):
         return [f"{task.source_lang}-{task.target_lang}"]
     # fairseq does not save a direction that it has inferred from the names of files.
@@ -46,9 +47,8 @@ def setup_task(state: dict[str, Any], data: Path, **settings: str) -> Any:
     if not data.is_dir():
         raise DataError(f"{data} is not a folder")
     cfg = state["cfg"]
-    is_multilingual = getattr(cfg.task, "lang_pairs", None)
     has_direction = settings or getattr(cfg.task, "source_lang", None)
-    if not (has_direction or is_multilingual) and (pairs := trained_pairs(state, data)):
+    if not (has_direction or language_pairs(cfg.task)) and (pairs := trained_pairs(state, data)):
         settings["source_lang"], settings["target_lang"] = pairs[0].split("-", 1)
     settings["data"] = str(data)
     if isinstance(cfg.task, Namespace):

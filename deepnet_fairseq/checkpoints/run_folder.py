@@ -97,6 +97,11 @@ def _is_finite(path: Path) -> bool:
     return True
 
 
+def update_of(path: Path) -> int:
+    """A checkpoint's update count. An average has that of its first input."""
+    return _Save.read(path).updates
+
+
 def repair(folder: Path) -> None:
     """Restore checkpoint_last.pt and checkpoint_best.pt, and set damaged ones aside."""
     ranked = sorted(path for path in folder.glob("*.pt") if _RANKED.fullmatch(path.name))

@@ -77,8 +77,12 @@ def _load(path: Path, **options: Any) -> Any:
 def load_checked(path: Path, **options: Any) -> Any:
     """`torch.load` of a file with the right checksums and finite weights."""
     with naming_failures(path):
-        with checking_beside(path):
-            state = _load(path, **options)
+        try:
+            with checking_beside(path):
+                state = _load(path, **options)
+        except DamagedCheckpointError as error:
+            remedy = "copy it again, or run `deepnet checkpoints --repair` on its folder"
+            raise DamagedCheckpointError(f"{error}; {remedy}") from None
         require_finite(state)
     return state
 

@@ -10,7 +10,7 @@ from ..errors import CheckpointError
 from ..models import stamp
 from ..models.base import DeepModel
 from ..nn.spec import Side
-from .fingerprint import SAME_DATA
+from .matching import SAME_DATA
 
 logger = logging.getLogger(__name__)
 

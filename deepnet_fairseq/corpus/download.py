@@ -13,7 +13,7 @@ import requests
 import urllib3
 
 from ..errors import DataError
-from ..files import staged
+from ..files import staged, write_text
 from .lines import read_lines
 from .workers import progress
 
@@ -85,6 +85,7 @@ def fetch(download: Download, folder: Path) -> Path:
     except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
         cause = error.args[0] if isinstance(error, requests.RequestException) else error
         raise download.failure(str(getattr(cause, "reason", cause))) from None
+    _version_file(partial).unlink(missing_ok=True)
     if mismatch := download.mismatch(partial):
         partial.unlink()
         raise download.failure(f"the download is wrong: {mismatch}")
@@ -107,6 +108,11 @@ def _find_local(download: Download) -> Path | None:
     return flat if flat.is_file() and download.mismatch(flat) is None else None
 
 
+def _version_file(partial: Path) -> Path:
+    """It holds the server's name for the version that `partial` is the start of."""
+    return partial.with_name(f"{partial.name}.version")
+
+
 def _transfer(download: Download, partial: Path) -> None:
     """The adapter retries a failed request. The loop resumes a cut body while the file grows."""
     with requests.Session() as session, partial.open("ab") as file:
@@ -115,6 +121,11 @@ def _transfer(download: Download, partial: Path) -> None:
         session.verify = ssl.get_default_verify_paths().cafile or True
         for scheme in ("http://", "https://"):
             session.mount(scheme, requests.adapters.HTTPAdapter(max_retries=_RETRY))
+        if (version := _version_file(partial)).is_file():
+            session.headers["If-Range"] = version.read_text(encoding="utf-8")
+        elif download.checksum == "-":
+            # Nothing could tell whether the earlier bytes belong with the later ones.
+            file.truncate(file.seek(0))
         retry, furthest = _RETRY, file.tell()
         while True:
             try:
@@ -140,8 +151,13 @@ def _append_rest(session: requests.Session, download: Download, file: BinaryIO) 
             if status != 200:
                 raise urllib3.exceptions.ProtocolError(f"the server sent another range: {sent}")
         # If the file changes before a later request, the server then sends it whole.
-        if (tag := response.headers.get("ETag", "")).startswith('"'):
-            session.headers["If-Range"] = tag
+        tag, version = response.headers.get("ETag", ""), _version_file(Path(file.name))
+        if validator := tag if tag.startswith('"') else response.headers.get("Last-Modified"):
+            session.headers["If-Range"] = validator
+            write_text(version, validator)
+        elif status == 200:
+            session.headers.pop("If-Range", None)
+            version.unlink(missing_ok=True)
         with progress(download.name, response.raw.length_remaining, unit="B") as bar:
             for block in response.raw.stream(_BLOCK_BYTES):
                 bar.update(file.write(block))

@@ -86,7 +86,7 @@ class FairseqEngine(Engine):
             ):
                 raise CheckpointError(f"cannot use {path}: it is not an encoder-decoder")
             trained = trained_pairs(state, data.path) or list(data.manifest.pairs)
-            asked = self.languages = source, target = _direction(trained, asked)
+            asked = self.languages = source, target = _direction(path, trained, asked)
             self._task = setup_task(state, data.path, source_lang=source, target_lang=target)
             model = build_model(state, self._task, path, **options)
             model = model.half() if is_half else model
@@ -138,7 +138,7 @@ class CTranslate2Engine(Engine):
             )
         ctranslate2, exported = import_ctranslate2(), ExportedModel.open(folder.path)
         exported.require_unchanged(folder.path)
-        self.languages = _direction(list(exported.directions), asked)
+        self.languages = _direction(folder.path, list(exported.directions), asked)
         if (pair := "-".join(self.languages)) not in exported.directions:
             raise ConfigError(f"an export translates only the trained directions, and not {pair}")
         self._source_tags, self._target_tags = exported.directions[pair]
@@ -171,7 +171,7 @@ class CTranslate2Engine(Engine):
         return [" ".join(result.hypotheses[0][len(self._target_tags) :]) for result in results]
 
 
-def _direction(trained: list[str], asked: Languages) -> tuple[str, str]:
+def _direction(model: Path, trained: list[str], asked: Languages) -> tuple[str, str]:
     """The one direction of the model that fits the languages asked for."""
     pairs = [(source, target) for source, target in (name.split("-") for name in trained)]
     source, target = asked
@@ -179,9 +179,11 @@ def _direction(trained: list[str], asked: Languages) -> tuple[str, str]:
     if source and target and source in sources and target in targets:
         return source, target  # A multilingual model may be asked for an unseen pair.
     fitting = [pair for pair in pairs if source in (None, pair[0]) and target in (None, pair[1])]
+    if source and target and not fitting:
+        raise ConfigError(f"{model} translates {', '.join(trained)}, and not {source}-{target}")
     if len(fitting) != 1:
         raise ConfigError(
-            f"the model translates {', '.join(trained)}; "
+            f"{model} translates {', '.join(trained)}; "
             "choose one direction with --source-lang and --target-lang"
         )
     return fitting[0]

@@ -4,15 +4,14 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..checkpoints.fingerprint import refuse
-from ..corpus.folder import MANIFEST
+from ..checkpoints.matching import refuse
 from ..errors import CheckpointError, ConfigError
 from ..files import crc32, read_versioned, write_json
 
 FORMAT_VERSION = 2
 DESCRIPTION = "deepnet_export.json"
-# These hold settings that a user may edit.
-_UNCHECKED = ("config.json", MANIFEST)
+# CTranslate2's settings, which a user may edit.
+_UNCHECKED = "config.json"
 
 
 def import_ctranslate2() -> Any:
@@ -25,10 +24,8 @@ def import_ctranslate2() -> Any:
 
 
 def checksums_of(folder: Path) -> dict[str, str]:
-    """Of the weights, vocabularies, dictionaries and subword models of a new export."""
-    return {
-        file.name: crc32(file) for file in sorted(folder.iterdir()) if file.name not in _UNCHECKED
-    }
+    """Of the weights, vocabularies, dictionaries, subword models and manifest of a new export."""
+    return {file.name: crc32(file) for file in sorted(folder.iterdir()) if file.name != _UNCHECKED}
 
 
 @dataclass(frozen=True)

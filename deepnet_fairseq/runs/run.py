@@ -184,7 +184,7 @@ class Run:
         if self._shell.is_dry:
             newest = shlex.join(["deepnet", "checkpoints", str(self.checkpoints), "--newest"])
             print(f"{newest} {count} | xargs -d '\\n' {shlex.join(command)}")
-        elif not done.is_done(self._model):
+        elif not (self._has_lost_its_inputs(done) or done.is_done(self._model)):
             from ..checkpoints import run_folder
 
             self._require(self.checkpoints, "train")
@@ -194,8 +194,23 @@ class Run:
                 )
             if len(inputs) < count:
                 self._shell.note(f"only {len(inputs)} of {count} checkpoints exist")
+            _keep_as_old(self._model)
             self._shell.call([*command, *map(str, inputs)])
             done.write()
+
+    def _has_lost_its_inputs(self, done: Record) -> bool:
+        """Copying a folder changes its dates, and users delete checkpoints to save space."""
+        count = self._plan.average
+        is_of_count = done.saved().partition("\n")[0] == str(count)
+        if done.matches() or not (is_of_count and self._model.exists() and self._last.exists()):
+            return False
+        from ..checkpoints import run_folder
+
+        left = run_folder.newest(self.checkpoints, count)
+        if len(left) >= count or len(set(map(run_folder.update_of, [self._model, *left[:1]]))) > 1:
+            return False
+        logger.warning(f"{self._model} is kept, as only {len(left)} of {count} checkpoints remain")
+        return True
 
     def _renew_average(self) -> None:
         """An average whose checkpoints are gone can't be remade, and is used as it is."""
@@ -203,7 +218,6 @@ class Run:
         if self._shell.is_dry or plan.ensemble or not plan.average:
             return
         if self._model.exists() and self._last.exists() and not self._average_record().matches():
-            _keep_as_old(self._model)
             self._average()
 
     def _raw(self, test: Evaluation, end: str) -> Path:

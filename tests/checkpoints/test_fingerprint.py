@@ -2,17 +2,29 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import pytest
 import torch
-from support.commands import generate, load, refusal, run, tagged, train
+from support.commands import ROOT, generate, load, refusal, run, tagged, train
 from support.corpus import pairs, write_pair
+from support.models import dictionary
 
-from deepnet_fairseq.checkpoints.fingerprint import KEY
+from deepnet_fairseq.checkpoints.fingerprint import KEY, Fingerprint
 
 GO_ON = {"DEEPNET_ALLOW_OTHER_DATA": "1"}
 GENERATE = "fairseq-generate --user-dir deepnet_fairseq --max-len-b 4 --num-workers 0"
 TAGGED = "--task translation_multi_simple_epoch --lang-pairs en-de,de-en"
+OWN_TASK = """
+import deepnet_fairseq
+from fairseq.tasks import register_task, translation
+
+@register_task("masking", dataclass=translation.TranslationConfig)
+class Masking(translation.TranslationTask):
+    def build_model(self, cfg, from_checkpoint=False):
+        self.src_dict.add_symbol("<mask>")
+        return super().build_model(cfg, from_checkpoint)
+"""
 
 
 def swap_two_lines(path):
@@ -115,7 +127,12 @@ def test_only_what_changes_the_meaning_of_the_ids_counts(subword, text, tmp_path
     for file in data.glob("dict.*"):
         symbols = [line.split()[0] for line in file.read_text().splitlines()]
         file.write_bytes("".join(f"{symbol} 1\r\n" for symbol in symbols).encode())
-    assert "cannot use" not in run(*translate, stdin="two.").stderr
+    assert "fingerprint" not in run(*translate, stdin="two.").stderr
+
+    bpe = "subword_nmt --bpe-codes" if name == "bpecodes" else "sentencepiece --sentencepiece-model"
+    interactive = "fairseq-interactive --user-dir deepnet_fairseq", data, "--path", model, "--bpe"
+    run(*interactive, bpe, data / name)
+    assert f"another subword model than {other / name}" in refusal(*interactive, bpe, other / name)
 
     manifest = (data / "deepnet.json").read_text()
     (data / "deepnet.json").write_text(json.dumps(json.loads(manifest) | {"lowercase": True}))
@@ -130,7 +147,10 @@ def test_only_what_changes_the_meaning_of_the_ids_counts(subword, text, tmp_path
         "left out of the data's fingerprint" in generate(data, model, "--gen-subset valid").stdout
     )
     (data / "deepnet.json").unlink()
-    assert tagged(generate(data, model, "--gen-subset valid"), "H")
+    train(data, tmp_path, "--max-update 2")
+    resumed = Fingerprint.saved_in(load(model))
+    assert "subwords" in resumed.vocabularies["source"]
+    assert load(model)["optimizer_history"][-1]["num_updates"] == 2
 
 
 def test_the_opposite_direction_is_refused_except_for_fine_tuning(model, data, tmp_path):
@@ -144,6 +164,8 @@ def test_the_opposite_direction_is_refused_except_for_fine_tuning(model, data, t
     assert "trained on en-de, and this run is on de-en" in tuned.stdout
     backward = tmp_path / "checkpoint_last.pt"
     assert tagged(generate(data, backward, back), "H")
+    line = refusal("deepnet translate", model, backward, "--data", data)
+    assert f"{backward} translates de-en, and not en-de" in line
     line = refusal("deepnet average --inputs", model, backward, "--output", tmp_path / "both.pt")
     assert f"it was trained on de-en, and {model} on en-de" in line
 
@@ -172,6 +194,47 @@ def test_languages_under_other_names_only_warn(model, data, tmp_path):
     write_pair(tmp_path / "new", pairs(3), ("src", "tgt"))
     run("deepnet prepare -s src -t tgt --test new --out data --reuse", data, cwd=tmp_path)
     assert "trained on en-de, and not on src-tgt" in generate(tmp_path / "data", model).stdout
+
+
+def test_two_variants_of_one_language_have_a_direction(data, tmp_path):
+    write_pair(tmp_path / "new", pairs(30), ("zh_CN", "zh_TW"))
+    prepare = "deepnet prepare -s zh_CN -t zh_TW --train new --hold-out-valid 2 --out data --reuse"
+    run(prepare, data, cwd=tmp_path)
+    model = trained_on(tmp_path / "data", tmp_path)
+    line = refusal(GENERATE, tmp_path / "data", "-s zh_TW -t zh_CN --path", model)
+    assert "trained on zh_CN-zh_TW, and not on zh_TW-zh_CN" in line
+
+
+def test_a_users_task_may_add_tokens_as_it_builds_the_model(data, tmp_path):
+    (tmp_path / "masking").mkdir()
+    (tmp_path / "masking/__init__.py").write_text(OWN_TASK)
+    own = "--task masking --user-dir", tmp_path / "masking"
+    assert tagged(generate(data, trained_on(data, tmp_path, *own), *own), "H")
+
+
+def test_what_a_users_task_means_by_its_own_options_is_left_out():
+    for options in (
+        {"data": ["a", "b"], "source_lang": "en", "target_lang": "de"},
+        {"lang_pairs": "en2de,de2en", "langtoks": True},
+    ):
+        task = SimpleNamespace(cfg=SimpleNamespace(**options), source_dictionary=dictionary())
+        found = Fingerprint.of_task(task, ["source"])
+        assert found.vocabularies["source"].keys() == {"tokens", "dictionary"} and not found.tags
+
+
+def test_a_single_stack_knows_only_the_dictionary_that_it_embeds(tmp_path):
+    shutil.copytree(ROOT / "tests/formats/v1/single_stacks/text", tmp_path / "text")
+    run(
+        "fairseq-train text --train-subset valid --user-dir deepnet_fairseq --task masked_lm",
+        "--criterion masked_lm --arch roberta_deepnorm --encoder-layers 1 --encoder-embed-dim 24",
+        "--encoder-ffn-embed-dim 8 --optimizer adam --batch-size 2 --max-update 1 --cpu",
+        cwd=tmp_path,
+    )
+    saved = Fingerprint.saved_in(load(tmp_path / "checkpoints/checkpoint_last.pt"))
+    assert list(saved.vocabularies) == ["source"]
+    swap_two_lines(tmp_path / "text/dict.txt")
+    line = refusal("deepnet check checkpoints/checkpoint_last.pt --data text", cwd=tmp_path)
+    assert "different source dictionaries" in line
 
 
 def test_forgotten_language_tags_are_refused(data, tmp_path):

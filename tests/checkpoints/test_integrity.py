@@ -1,5 +1,6 @@
 import random
 import shutil
+import signal
 import zipfile
 
 import pytest
@@ -123,3 +124,20 @@ def test_a_large_file_is_checked_by_other_processes_with_the_same_verdicts(tmp_p
     path.write_bytes(content)
     with pytest.raises(DamagedCheckpointError, match="fails its checksum"):
         load_checked(path)
+    # Neither an exit status that is lost nor a process that can't start changes the verdict.
+    usual = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    try:
+        pytest.raises(DamagedCheckpointError, load_checked, path)
+    finally:
+        signal.signal(signal.SIGCHLD, usual)
+    monkeypatch.setattr("sys.executable", "absent")
+    pytest.raises(DamagedCheckpointError, load_checked, path)
+
+
+def test_a_mask_of_minus_infinity_is_no_divergence(tmp_path):
+    weights = {"encoder.version_stamp": torch.ones(1), "mask": torch.tensor([0, -torch.inf])}
+    torch.save({"model": weights}, tmp_path / LAST)
+    torch.testing.assert_close(load_checked(tmp_path / LAST)["model"], weights)
+    torch.save({"model": weights | {"gate": torch.tensor(torch.nan)}}, tmp_path / LAST)
+    with pytest.raises(CheckpointError, match="its gate holds NaN"):
+        load_checked(tmp_path / LAST)

@@ -1,5 +1,6 @@
 import hashlib
 import time
+from unittest import mock
 
 import pytest
 from support.commands import ROOT, refusal, run
@@ -57,9 +58,22 @@ def test_an_earlier_runs_part_is_completed(route, have, download, server, tmp_pa
 def test_only_the_right_bytes_are_joined(route, have, starts, download, server, tmp_path):
     (tmp_path / "out/set").mkdir(parents=True)
     (tmp_path / "out/set/file.part").write_bytes(have)
+    (tmp_path / "out/set/file.part.version").write_text('"new"')
     download(route, "-")
     assert server.starts == starts
     assert (tmp_path / "out/set/file").read_bytes() == CONTENT
+
+
+@pytest.mark.parametrize("route", ["cut", "dated", "unversioned"])
+def test_a_file_that_changed_between_two_runs_is_fetched_anew(route, server, tmp_path, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    wanted = Download("file", f"http://127.0.0.1:{server.server_port}/{route}", "-")
+    with mock.patch("urllib3.Retry.sleep", side_effect=KeyboardInterrupt):
+        pytest.raises(KeyboardInterrupt, fetch, wanted, tmp_path)
+    assert (tmp_path / "file.part").stat().st_size == 40_000
+    server.content, server.version = CONTENT[::-1][:30_000] * 2, "newer"
+    assert fetch(wanted, tmp_path).read_bytes() == server.content
+    assert [path.name for path in tmp_path.iterdir()] == ["file"]
 
 
 def test_a_busy_server_is_given_the_time_that_it_asks_for(server, tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """A whole recipe, killed at random moments in every stage, ends as an undisturbed run does.
 
-The seed fixes where each kill is aimed. Where exactly it lands depends on the machine.
+The draws are seeded, but the moments also depend on the machine's timing. So a failing run's
+folder is kept, and its kills are printed.
 """
 
 import hashlib

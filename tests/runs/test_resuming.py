@@ -162,6 +162,20 @@ def test_a_later_stage_alone_remakes_what_is_stale(driver, tmp_path):
     assert "BLEU = " in rerun("score").stdout
 
 
+def test_an_average_outlives_a_copy_and_the_deletion_of_its_inputs(driver, tmp_path):
+    run(*driver, SHORT, "prepare train average", cwd=tmp_path)
+    average = tmp_path / "run/default/average.pt"
+    before = average.read_bytes()
+    os.utime(last := tmp_path / "run" / LAST)
+    for file in set(last.parent.glob("*.pt")) - {last}:
+        file.unlink()
+    result = run(*driver, SHORT, "average translate", cwd=tmp_path)
+    assert commands_run(result) == ["translate"] and average.read_bytes() == before
+    assert "only 1 of 2 checkpoints remain" in result.stderr
+    run(*driver, SHORT.replace("AVERAGE=2", "AVERAGE=1"), "average", cwd=tmp_path)
+    assert Path(f"{average}.old").read_bytes() == before != average.read_bytes()
+
+
 def test_after_a_kill_and_a_truncated_checkpoint_training_ends_as_if_whole(driver, tmp_path):
     command = (*driver, "prepare train MAX_UPDATE=60 CPU_PROCESSES=2")
     run(*command, "MODEL=whole", cwd=tmp_path)

@@ -23,18 +23,19 @@ class Handler(BaseHTTPRequestHandler):
             return self.answer(429, {"Retry-After": 1})
         is_old = route == "replaced" and is_first
         content = self.server.content
-        content, tag = (content[::-1], '"old"') if is_old else (content, '"new"')
+        content, tag = (content[::-1], '"old"') if is_old else (content, f'"{self.server.version}"')
         if route == "no-range" or self.headers.get("If-Range", tag) != tag:
             start = 0
         if start >= len(content):
             return self.answer(416, {"Content-Range": f"bytes */{len(content)}"})
-        headers = {"ETag": tag}
+        headers = {"dated": {"Last-Modified": tag}, "unversioned": {}}.get(route, {"ETag": tag})
         if start:
             start += 100 if route == "wrong-range" else 0
             end = min(start + 60_000, len(content)) if route == "short-range" else len(content)
             headers["Content-Range"] = f"bytes {start}-{end - 1}/{len(content)}"
             content = content[start:end]
-        cut = 40_000 if route == "cut" or is_old else 0 if route == "no-body" else None
+        is_cut = is_old or route in ("cut", "dated", "unversioned")
+        cut = 40_000 if is_cut else 0 if route == "no-body" else None
         return self.answer(206 if start else 200, headers, content, cut)
 
     def answer(self, status, headers=None, body=b"", cut=None):
@@ -52,7 +53,7 @@ class Handler(BaseHTTPRequestHandler):
 def serving(content):
     """The server's `starts` holds the first byte that each request asked for."""
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.content, server.starts = content, []
+        server.content, server.version, server.starts = content, "new", []
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield server
