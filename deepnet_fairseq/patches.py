@@ -237,9 +237,9 @@ class _DeepTrainer(Trainer):
         def read_and_vet(path: str, **options: Any) -> dict[str, Any]:
             with naming_failures(path):
                 state = read(path, **options)
+                vet_for_training(state, self._deep_model, self.cfg, not reset_optimizer)
                 resumes = not (reset_optimizer or self.cfg.checkpoint.reset_dataloader)
                 matching.require_for_training(state, self._fingerprint, path, resumes)
-                vet_for_training(state, self._deep_model, self.cfg, not reset_optimizer)
                 if not reset_optimizer:
                     parts = *self._deep_model.parameters(), *self.get_criterion().parameters()
                     trained = [parameter for parameter in parts if parameter.requires_grad]
