@@ -20,6 +20,7 @@ from fairseq.trainer import Trainer
 from deepnet_fairseq.corpus.folder import DataFolder
 from deepnet_fairseq.inference import engines
 from deepnet_fairseq.inference.export import Exporter
+from deepnet_fairseq.inference.search import Sentence
 
 from . import peers  # noqa: F401 (registers them)
 
@@ -165,7 +166,8 @@ class ExportedDecoding:
 
 
 def _translate(opening: tuple[Any, ...], batches: list[list[list[int]]]) -> list[str]:
-    return [text for batch in batches for text in _exported(*opening).translate(batch)]
+    beams = (_exported(*opening).translate(list(map(Sentence, batch))) for batch in batches)
+    return [hypotheses[0].pieces for batch in beams for hypotheses in batch]
 
 
 @cache

@@ -61,6 +61,11 @@ def gpu(device, monkeypatch):
     return device
 
 
+@pytest.fixture
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)

@@ -46,6 +46,21 @@ def language(text: str) -> str:
     return text
 
 
+def columns(text: str) -> tuple[str | int, ...]:
+    """Names, or numbers from 1, between commas."""
+    parts = [part.strip() for part in text.split(",")]
+    if not all(parts) or len(set(parts)) < len(parts):
+        raise argparse.ArgumentTypeError(f"{text} has an empty or repeated column")
+    return tuple(positive(part) if re.fullmatch(r"-?\d+", part) else part for part in parts)
+
+
+def column(text: str) -> tuple[str | int, ...]:
+    """As `columns`, for a command that reads one."""
+    if len(given := columns(text)) > 1:
+        raise argparse.ArgumentTypeError(f"{text} is {len(given)} columns; give only the source's")
+    return given
+
+
 def _encoding(text: str) -> str:
     try:
         "a".encode(text)

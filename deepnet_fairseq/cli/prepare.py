@@ -15,7 +15,7 @@ from ..corpus.subwords import SUBWORD_MODELS
 from ..corpus.workers import available_cores
 from ..errors import ConfigError
 from ..models.config import flag
-from .options import add_encoding, add_output, language, positive
+from .options import add_encoding, add_output, columns, language, positive
 
 _VOCABULARY_OPTIONS = (
     "subword",
@@ -36,11 +36,10 @@ def _pair(text: str) -> Pair:
     return source, target
 
 
-def _columns(text: str) -> tuple[int, ...]:
-    columns = tuple(map(positive, text.split(",")))
-    if len(set(columns)) < max(2, len(columns)):
-        raise argparse.ArgumentTypeError("give two or more different columns, such as 2,1")
-    return columns
+def _columns(text: str) -> tuple[str | int, ...]:
+    if len(given := columns(text)) < 2:
+        raise argparse.ArgumentTypeError("give the source's and the target's, such as 2,1 or en,de")
+    return given
 
 
 def _ratio(text: str) -> float:
@@ -52,8 +51,9 @@ def _ratio(text: str) -> float:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group(
         "input",
-        "A CORPUS is a PREFIX of PREFIX.en and PREFIX.de, a TSV file or SOURCE,TARGET[,TARGET...]. "
-        "Paths may lead into a zip or tar archive. Corpora of one set are joined.",
+        "A CORPUS is a PREFIX of PREFIX.en and PREFIX.de, SOURCE,TARGET[,TARGET...], or one file "
+        "of TSV, CSV, JSON Lines, Parquet, TMX, XLIFF or WMT XML. Files may be compressed, and "
+        "paths may lead into a zip or tar archive. Corpora of one set are joined.",
     ).add_argument
     corpora: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
     add("--source-lang", "-s", type=language)
@@ -65,7 +65,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--test", metavar="[NAME=]CORPUS", **corpora)
     add("--hold-out-valid", type=positive, metavar="N", help="take N pairs out of --train")
     add("--hold-out-test", type=positive, metavar="N", help="take N pairs out of --train")
-    add("--columns", type=_columns, help="a TSV's source and target(s), from 1; default: 1,2")
+    add(
+        "--columns",
+        type=_columns,
+        help="a table's source and target(s), by name or number; default: by its header, or 1,2",
+    )
     add(
         "--already-tokenized",
         nargs="*",
@@ -175,8 +179,8 @@ def _inputs(args: argparse.Namespace) -> Inputs:
     }
     found = [corpus for named in corpora.values() for group in named.values() for corpus in group]
     if args.columns and all(len(corpus) > 1 for corpus in found):
-        raise ConfigError("--columns is for TSV files, and every corpus is a pair of files")
-    reading = Reading(args.columns or Reading.columns, args.encoding)
+        raise ConfigError("--columns is for tables, and every corpus is a pair of files")
+    reading = Reading(args.columns or (), args.encoding)
     limits = Limits(**_given(args, _CLEANING_OPTIONS))
     return Inputs(
         corpora, reading, limits, hold_out, frozenset(tokenized), frozenset(args.train_only)

@@ -70,7 +70,9 @@ def _vet(settings: Settings, stages: list[str], args: argparse.Namespace) -> Non
     if settings.nodes > 1 and stages != ["train"]:
         raise ConfigError("with NODES, run the stage train on each node, and the others without")
     vet_flags(settings, args.fairseq_flags)
-    parse_command(["score", "SYSTEM", "--ref", "REFERENCE", *settings.score_flags])
+    scoring = parse_command(["score", "SYSTEM", "--ref", "REFERENCE", *settings.score_flags])[2]
+    if "bleu" not in (scoring.metrics or ["bleu"]):
+        raise ConfigError("a recipe reports BLEU, so --metrics in SCORE_FLAGS needs bleu too")
     # Its parser loads torch.
     if settings.generate_flags and not args.dry_run:
         parse_command(["translate", "MODEL", *decoding_flags(settings)])

@@ -1,10 +1,10 @@
-"""Score detokenised translations with sacreBLEU and chrF."""
+"""Score detokenised translations with sacreBLEU's BLEU, chrF, chrF++ and TER."""
 
 import argparse
 from pathlib import Path
 
-from ..inference.score import PAPER_STYLES, Scoring, describe, score
-from .options import add_encoding
+from ..inference.score import METRICS, PAPER_STYLES, Scoring, describe, score
+from .options import add_encoding, columns
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,9 +13,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "hypotheses",
         type=Path,
         nargs="+",
-        help="one file for each system; later ones are tested against the first",
+        help="the systems' files, or - for standard input; later ones are tested against the first",
     )
     add("--ref", type=Path, nargs="+", action="extend", required=True, help="reference files")
+    add(
+        "--metrics",
+        "-m",
+        nargs="+",
+        action="extend",
+        type=str.lower,
+        choices=METRICS,
+        help=f"default: {' '.join(Scoring.metrics)}",
+    )
+    add("--columns", type=columns, default=(), help="a table's references, by name or number")
+    add("--hyp-columns", type=columns, default=(), help="likewise, a table's systems")
     add("--target-lang", "-t", help="chooses the tokeniser; default: judged from the references")
     add("--tokenize", choices=("13a", "intl", "zh", "char", "none"), help="overrides that choice")
     add("--lowercase", action="store_true", help="ignore case")
@@ -25,6 +36,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    how = Scoring(args.target_lang, args.tokenize, args.lowercase, args.paper_bleu, args.encoding)
-    systems = score(args.hypotheses, args.ref, how)
-    print(describe(systems, args.json))
+    how = Scoring(
+        language=args.target_lang,
+        tokenize=args.tokenize,
+        lowercase=args.lowercase,
+        paper_style=args.paper_bleu,
+        encoding=args.encoding,
+        metrics=args.metrics or Scoring.metrics,
+        columns=args.columns,
+        system_columns=args.hyp_columns,
+    )
+    print(describe(score(args.hypotheses, args.ref, how), args.json))

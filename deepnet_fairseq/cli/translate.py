@@ -1,7 +1,9 @@
-"""Translate raw text from standard input, one output line for each input line."""
+"""Translate raw text, with one output line for each input line or row."""
 
 import argparse
 import ast
+import logging
+import math
 import sys
 from dataclasses import fields
 from pathlib import Path
@@ -10,15 +12,19 @@ from typing import Any
 from fairseq import utils
 
 from ..corpus.folder import DataFolder
-from ..corpus.lines import decode_lines
+from ..corpus.locations import STANDARD_INPUT, exists, missing
+from ..corpus.reading.records import Request, Role
+from ..corpus.workers import progress
 from ..errors import ConfigError
-from ..inference.engines import CTranslate2Engine, Decoding, Engine, FairseqEngine
+from ..inference.engines import CTranslate2Engine, FairseqEngine
 from ..inference.exported_model import ExportedModel
-from ..inference.translate import Translator
+from ..inference.feeding import Shard, windows
+from ..inference.search import Decoding, Engine
+from ..inference.translate import Translation, Translator
 from ..models.config import flag
-from .options import add_encoding, add_length_cap, language, positive
+from .options import add_encoding, add_length_cap, column, language, positive
 
-_WINDOW_LINES = 10_000
+logger = logging.getLogger(__name__)
 
 
 def _folder(text: str) -> str:
@@ -80,15 +86,69 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="read and write Moses-style tokens",
     )
-    add_encoding(parser)
+    add("--nbest", type=positive, metavar="N", help="print N rows for each: LINE, SCORE and TEXT")
+    group = parser.add_argument_group("input")
+    add = group.add_argument
+    add(
+        "--input",
+        type=Path,
+        default=STANDARD_INPUT,
+        metavar="FILE",
+        help="in any format that `deepnet prepare` reads; default: standard input",
+    )
+    add("--columns", type=column, default=(), help="a table's source, by name or number from 1")
+    add("--num-shards", type=positive, metavar="N", help="cut the input into N runs of lines")
+    add("--shard-id", type=int, metavar="K", help="translate only the one numbered K, from 0")
+    add_encoding(group)
     add_length_cap(parser)
-    add = parser.add_argument_group("as in fairseq-generate, for checkpoints only").add_argument
+    title = "as in fairseq-generate; a CTranslate2 export refuses those that it lacks"
+    add = parser.add_argument_group(title).add_argument
     for names, kind in _FAIRSEQ_OPTIONS.items():
         for name in names.split():
             add(flag(name), default=argparse.SUPPRESS, **kind)
 
 
 def run(args: argparse.Namespace) -> None:
+    shard = _shard(args)
+    if (args.nbest or 1) > args.beam:
+        raise ConfigError(f"--nbest {args.nbest} needs a --beam of at least that")
+    if not exists(args.input):
+        raise missing(args.input)
+    engine, data = _open_engine(args)
+    translator = Translator(engine, data, args.nbest or 1)
+    request = Request((Role.SOURCE,), *engine.languages, args.columns, encoding=args.encoding)
+    total = 0
+    with progress("translating") as bar:
+        bar.disable = args.input == STANDARD_INPUT and sys.stdin.isatty()
+        for window in windows(args.input, request, shard, engine.draws_by_batch):
+            results = translator.translate(window, bar.update)
+            for (number, _), best in zip(window, results, strict=True):
+                text = _nbest_rows(number, best) if args.nbest else f"{best[0].text}\n"
+                sys.stdout.buffer.write(text.encode())
+            sys.stdout.buffer.flush()
+            total += len(window)
+    if capped := translator.capped:
+        logger.warning(
+            f"{len(capped):,} of {total:,} translations reached the length cap, first line "
+            f"{capped[0]}; if they are cut and not merely repeating, raise --max-len-b"
+        )
+
+
+def _shard(args: argparse.Namespace) -> Shard:
+    count, index = args.num_shards or 1, args.shard_id
+    if index is None and count > 1:
+        raise ConfigError(f"--num-shards {count} needs a --shard-id from 0 to {count - 1}")
+    if not 0 <= (index or 0) < count:
+        raise ConfigError(f"--shard-id {index} must be at least 0, and below --num-shards")
+    return Shard(index or 0, count)
+
+
+def _nbest_rows(number: int, best: list[Translation]) -> str:
+    """fairseq-generate prints its scores in base 2."""
+    return "".join(f"{number}\t{score / math.log(2):.4f}\t{text}\n" for text, score in best)
+
+
+def _open_engine(args: argparse.Namespace) -> tuple[Engine, DataFolder]:
     folder = next(filter(Path.is_dir, args.checkpoints), None)
     if folder is not None:
         ExportedModel.open(folder)
@@ -106,13 +166,6 @@ def run(args: argparse.Namespace) -> None:
     decoding = Decoding(**own, fairseq_options={n: getattr(args, n) for n in names if n in args})
     utils.import_user_module(args)
     asked = args.source_lang, args.target_lang
-    engine: Engine = (
-        CTranslate2Engine(data, asked, decoding)
-        if folder
-        else FairseqEngine(args.checkpoints, data, asked, decoding)
-    )
-    translator = Translator(engine, data, decoding)
-    lines = decode_lines(sys.stdin.buffer, "standard input", args.encoding)
-    for translation in translator.translate(lines, 1 if sys.stdin.isatty() else _WINDOW_LINES):
-        sys.stdout.buffer.write(f"{translation}\n".encode())
-        sys.stdout.buffer.flush()
+    if folder:
+        return CTranslate2Engine(data, asked, decoding), data
+    return FairseqEngine(args.checkpoints, data, asked, decoding), data

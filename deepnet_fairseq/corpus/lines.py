@@ -2,12 +2,11 @@
 
 import codecs
 import logging
-import sys
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from io import BufferedIOBase
 from itertools import repeat, zip_longest
 from pathlib import Path
-from typing import IO
 
 from ..errors import DataError
 from .locations import open_bytes
@@ -29,45 +28,52 @@ Row = tuple[str, ...]
 
 
 def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
-    """`decode_lines` of a file, which may be gzipped or inside an archive."""
+    """The lines of a file, which may be compressed or inside an archive."""
     with open_bytes(path) as stream:
-        yield from decode_lines(stream, str(path), encoding)
+        yield from split_lines(decode_blocks(stream, str(path), encoding), str(path))
 
 
-def decode_lines(stream: IO[bytes], name: str, encoding: str | None = None) -> Iterator[str]:
-    """Lines without their endings. `encoding` serves only if the text is not Unicode already."""
+def split_lines(blocks: Iterable[str], name: str) -> Iterator[str]:
+    """Lines without their endings."""
     number, rest = 0, ""
-    try:
-        for text in _decode(stream, name, encoding):
-            *lines, rest = (rest + text).split("\n")
-            rest = rest[: MAX_LINE_CHARACTERS + 2]
-            for line in lines:
-                number += 1
-                yield _trim(line, name, number)
-    except UnicodeDecodeError as error:
-        before = error.object[: error.start].decode(error.encoding, "replace")
-        line_number = number + before.count("\n") + 1
-        raise DataError(
-            f"{name}, line {line_number}: not valid {error.encoding}; "
-            "name the file's encoding with --encoding, such as gb18030 or cp1252"
-        ) from None
+    for text in blocks:
+        *lines, rest = (rest + text).split("\n")
+        rest = rest[: MAX_LINE_CHARACTERS + 2]
+        for line in lines:
+            number += 1
+            # Files joined with `cat` carry their byte-order marks into the middle.
+            yield limited(line.lstrip("\ufeff").rstrip("\r"), name, number)
     if number == 0 and "\r" in rest.rstrip("\r"):
         raise DataError(f"{name} ends its lines with CR alone; save it with LF or CRLF")
-    if rest.lstrip("\ufeff"):
-        yield _trim(rest, name, number + 1)
+    if rest := rest.lstrip("\ufeff"):
+        yield limited(rest.rstrip("\r"), name, number + 1)
 
 
-def _trim(line: str, name: str, number: int) -> str:
-    # Files joined with `cat` carry their byte-order marks into the middle.
-    line = line.lstrip("\ufeff").rstrip("\r")
-    if len(line) > MAX_LINE_CHARACTERS:
+def limited(text: str, name: str, number: int) -> str:
+    """Cut to the longest that a line or cell may be, with a warning."""
+    if len(text) > MAX_LINE_CHARACTERS:
         logger.warning(f"{name}, line {number}: cut to {MAX_LINE_CHARACTERS:,} characters")
-    return line[:MAX_LINE_CHARACTERS]
+    return text[:MAX_LINE_CHARACTERS]
 
 
-def _decode(stream: IO[bytes], name: str, fallback: str | None) -> Iterator[str]:
-    typed = stream is getattr(sys.stdin, "buffer", None) and stream.isatty()
-    read = stream.readline if typed else stream.read
+def decode_blocks(stream: BufferedIOBase, name: str, encoding: str | None = None) -> Iterator[str]:
+    """Text as it arrives. `encoding` serves only if the text is not Unicode already."""
+    number = 1
+    try:
+        for text in _decode(stream, name, encoding):
+            number += text.count("\n")
+            yield text
+    except UnicodeDecodeError as error:
+        number += error.object[: error.start].decode(error.encoding, "replace").count("\n")
+        raise DataError(
+            f"{name}, line {number}: not valid {error.encoding}; "
+            "name the file's encoding with --encoding, such as gb18030 or cp1252"
+        ) from None
+
+
+def _decode(stream: BufferedIOBase, name: str, fallback: str | None) -> Iterator[str]:
+    # Unlike `read`, this doesn't wait for more than a pipe holds.
+    read = stream.read1
     block = read(_BLOCK_BYTES)
     encoding = next((codec for mark, codec in _MARKS.items() if block.startswith(mark)), None)
     if encoding is None and fallback is not None and "\n".encode(fallback) != b"\n":

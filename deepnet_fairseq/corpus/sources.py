@@ -1,32 +1,34 @@
 """From what users name on the command line to rows of parallel text."""
 
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, count, islice, takewhile
+from itertools import count, takewhile
 from pathlib import Path
 
 from ..errors import DataError
-from . import locations, markup
-from .lines import Row, align, read_lines
+from . import locations
+from .lines import Row, align
+from .reading.reader import Reader, read_sides
+from .reading.records import Request, Role
 
 Pair = tuple[str, str]
-# One file is a table. Several are a source and its translations.
+# One file holds both languages. Several are a source and its translations.
 Corpus = tuple[Path, ...]
 
-_SUFFIXES = ("", ".gz", ".txt", ".txt.gz", ".sgm", ".sgm.gz", ".xml", ".xml.gz")
+_SUFFIXES = [
+    kind + compression
+    for kind in ("", ".txt", ".sgm", ".xml")
+    for compression in ("", *locations.COMPRESSIONS)
+]
 _NOT_DATA = re.compile(r"(^|/)([._]|readme|licen[cs]e)", re.I)
-_SAMPLE_ROWS = 1000
-_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
-_HEADINGS = {"source", "target", "src", "tgt", "trg", "reference", "ref"}
 
 
 @dataclass(frozen=True)
 class Reading:
-    """How to read corpora: a table's columns, from 1, and the encoding of non-Unicode text."""
+    """How to read corpora: the user's columns, and the encoding of non-Unicode text."""
 
-    columns: tuple[int, ...] = (1, 2)
+    columns: tuple[str | int, ...] = ()
     encoding: str | None = None
 
 
@@ -97,92 +99,15 @@ def _whole_archive(archive: Path, pair: Pair) -> Corpus:
 
 
 def read_corpus(corpus: Corpus, pair: Pair, reading: Reading, strict: bool) -> Iterator[Row | None]:
-    """Rows of a source and its translations. See `read_table` for None and `strict`."""
+    """Rows of a source and its translations. See `Reader` for None and `strict`."""
     if len(corpus) == 1:
-        return read_table(corpus[0], reading.columns, pair, reading.encoding, strict)
-    return read_parallel(corpus, reading.encoding)
-
-
-def read_parallel(paths: Sequence[Path], encoding: str | None) -> Iterator[Row]:
-    """Aligned rows of plain or marked-up files. One SGML file can hold several translations."""
-    sides: list[Iterable[str]] = []
-    names: list[str] = []
-    first_segments: list[markup.Segment] = []
-    for path in paths:
-        lines = read_lines(path, encoding)
-        head = _through_first_text(lines)
-        first_text = head[-1] if head else ""
-        found: list[Iterable[str]] = [chain(head, lines)]
-        if markup.is_talks(path.name, first_text):
-            found = [markup.talk_lines(found[0])]
-        elif markup.is_segmented(first_text):
-            translations = markup.segments(found[0], str(path))
-            if not sides and len(translations) > 1:
-                raise DataError(f"{path} holds {len(translations)} versions of the text, not one")
-            first_segments = first_segments or translations[0]
-            found = [
-                [text for _, text in markup.in_order_of(first_segments, translation)]
-                for translation in translations
-            ]
-        sides += found
-        names += [str(path)] * len(found)
-    return align(sides, names)
-
-
-def _through_first_text(lines: Iterator[str]) -> list[str]:
-    head = []
-    for line in lines:
-        head.append(line)
-        if line.strip():
-            break
-    return head
-
-
-def read_table(
-    path: Path,
-    columns: Sequence[int],
-    languages: Sequence[str],
-    encoding: str | None,
-    strict: bool,
-) -> Iterator[Row | None]:
-    """The cells in `columns`, which count from 1.
-
-    A row with a stray or missing TAB has no trustworthy cells. It is None, or an error if `strict`.
-    """
-    numbered = enumerate(read_lines(path, encoding), 1)
-    rows = ((number, line.split("\t")) for number, line in numbered if line.strip())
-    sample = list(islice(rows, _SAMPLE_ROWS))
-    if not sample:
-        return
-    usual = Counter(len(cells) for _, cells in sample).most_common(1)[0][0]
-    if usual < max(columns):
-        raise DataError(
-            f"{path} has {usual} TAB-separated column(s), and column {max(columns)} is wanted; "
-            "check --columns, or give a pair of files as a prefix or as SOURCE,TARGET"
+        both = Request(
+            (Role.SOURCE, Role.REFERENCE), *pair, reading.columns, encoding=reading.encoding
         )
-    all_quoted = all(_QUOTED.fullmatch(cell) for _, cells in sample for cell in cells if cell)
-    for number, cells in chain(sample, rows):
-        if len(cells) < max(columns) or any(cell.strip() for cell in cells[usual:]):
-            if strict:
-                raise DataError(f"{path}, line {number}: {len(cells)} column(s), not {usual}")
-            yield None
-            continue
-        row = tuple(_unquote(cells[column - 1], all_quoted) for column in columns)
-        if number != sample[0][0] or not _is_heading(row, languages, path):
-            yield row
-
-
-def _unquote(cell: str, all_quoted: bool) -> str:
-    """Undo a spreadsheet's quoting. A sentence that is merely a quotation keeps its marks."""
-    if cell.startswith('"') and (match := _QUOTED.fullmatch(cell)):  # noqa: SIM102
-        if all_quoted or '""' in match[1]:
-            return match[1].replace('""', '"')
-    return cell
-
-
-def _is_heading(row: Row, languages: Sequence[str], path: Path) -> bool:
-    names = [cell.strip().lower() for cell in row[:2]]
-    codes = [language.lower() for language in languages]
-    if names == codes[::-1]:
-        raise DataError(f"{path} is headed {names[0]}, {names[1]}; swap them with --columns")
-    return names == codes or set(names) <= _HEADINGS
+        return Reader(corpus[0], both, strict).rows()
+    source, target = (
+        Request((role,), *pair, encoding=reading.encoding) for role in (Role.SOURCE, Role.REFERENCE)
+    )
+    files = read_sides([(corpus[0], source), *((path, target) for path in corpus[1:])])
+    sides = [side for file in files for side in file]
+    return align([side.texts for side in sides], [side.name for side in sides])

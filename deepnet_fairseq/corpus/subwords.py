@@ -16,6 +16,10 @@ from .workers import progress
 SENTENCEPIECE_SAMPLE_BYTES = 32_000_000
 BPE_WORD_TYPES = 250_000
 _CACHED_WORDS = 200_000
+# SentencePiece learns nothing from a longer line. Cleaning keeps none that is.
+_LONGEST_LINE_BYTES = 1 << 20
+# It also ignores the spelling of its own symbols, and any line with U+2585.
+_RESERVED = re.compile("(?<=<)(?=unk>|/?s>)|\u2585")
 
 
 def _lines(paths: Sequence[Path]) -> Iterator[str]:
@@ -77,10 +81,12 @@ class SentencePiece(SubwordModel):
 
         share = SENTENCEPIECE_SAMPLE_BYTES / sum(path.stat().st_size for path in texts)
         rng = random.Random(1)
+        sample = (line[:-1] for line in _lines(texts) if rng.random() < share)
         model = io.BytesIO()
         try:
             sentencepiece.SentencePieceTrainer.train(
-                sentence_iterator=(line[:-1] for line in _lines(texts) if rng.random() < share),
+                sentence_iterator=(_RESERVED.sub(" ", line) for line in sample),
+                max_sentence_length=_LONGEST_LINE_BYTES,
                 model_writer=model,
                 model_type="bpe",
                 vocab_size=size,

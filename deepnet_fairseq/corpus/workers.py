@@ -25,11 +25,13 @@ def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
-def progress(description: str, total: int | None = None, unit: str = " lines") -> tqdm:
+def progress(
+    description: str, total: int | None = None, unit: str = " lines", delay: float = 1
+) -> tqdm:
     """A bar on a terminal, and a line now and then in a log."""
     pause = 0.2 if sys.stderr.isatty() else 15.0
     return tqdm(
-        desc=description, total=total, unit=unit, unit_scale=True, mininterval=pause, delay=1
+        desc=description, total=total, unit=unit, unit_scale=True, mininterval=pause, delay=delay
     )
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..files import staged
+from .fonts import cover_labels
 
 _DASHES = ("-", "--", ":", "-.")
 
@@ -66,9 +67,11 @@ def heat_maps(axes: Sequence[Any], grids: Sequence[tuple[Any, Any]], label: str)
 
 
 def render(figure: Any, file_format: str) -> bytes:
-    """The figure as a file's bytes, with no warning of glyphs that the font lacks."""
+    """The figure as a file's bytes."""
+    cover_labels(figure)
     file = io.BytesIO()
     with warnings.catch_warnings():
+        # `cover_labels` has said so once, where matplotlib would for each glyph.
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure.savefig(file, format=file_format, dpi=110 if file_format == "png" else 300)
     return file.getvalue()

@@ -1,7 +1,7 @@
 """The two ways of searching for a translation: fairseq's generator, and CTranslate2."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,48 +16,8 @@ from ..errors import CheckpointError, ConfigError
 from ..models import DeepModel
 from ..models.config import flag
 from .exported_model import ExportedModel, import_ctranslate2
-
-Languages = tuple[str | None, str | None]
-
-
-@dataclass(frozen=True)
-class Decoding:
-    """How to search, and in what batches."""
-
-    beam: int = 5
-    lenpen: float = 1.0
-    batch_size: int = 64
-    cpu: bool = False
-    tokenized: bool = False
-    max_tokens: int | None = None
-    max_len_a: float | None = None
-    max_len_b: int | None = None
-    # The type of the layers' matrices, by its name in torch and CTranslate2.
-    precision: str | None = None
-    # Further options of fairseq-generate, by their names in its configuration.
-    fairseq_options: dict[str, Any] = field(default_factory=dict)
-
-    def length_cap(self, source_length: int) -> int:
-        """fairseq's cap of 200, which by default grows so that a very long line is not cut."""
-        fixed = GenerationConfig.max_len_b if self.max_len_b is None else self.max_len_b
-        if self.max_len_a is None and self.max_len_b is None:
-            return max(fixed, 2 * source_length + 10)
-        return max(1, int((self.max_len_a or 0) * source_length + fixed))
-
-
-class Engine:
-    """A model with a search, for one direction."""
-
-    languages: tuple[str, str]
-    source_dictionary: Dictionary
-    max_source_positions: int
-
-    def translate(self, sentences: list[list[int]]) -> list[str]:
-        """One batch of source ids, without the end of sentence, to pieces between spaces."""
-        raise NotImplementedError
-
-    def free_memory(self) -> None:
-        """Drop what was kept from earlier batches."""
+from .search import Decoding, Engine, Hypothesis, Languages, Sentence, direction
+from .strategies import RepeatBlocker, SeededSampling
 
 
 class FairseqEngine(Engine):
@@ -67,7 +27,7 @@ class FairseqEngine(Engine):
         self, checkpoints: Sequence[Path], data: DataFolder, asked: Languages, decoding: Decoding
     ) -> None:
         self._on_gpu = torch.cuda.is_available() and not decoding.cpu
-        self._decoding, options = decoding, dict(decoding.fairseq_options)
+        self.decoding, options = decoding, dict(decoding.fairseq_options)
         overrides, is_half = options.pop("model_overrides", None), options.pop("fp16", False)
         if is_half and decoding.precision:
             raise ConfigError("--fp16 contradicts --precision; --precision float16 is more exact")
@@ -86,7 +46,7 @@ class FairseqEngine(Engine):
             ):
                 raise CheckpointError(f"cannot use {path}: it is not an encoder-decoder")
             trained = trained_pairs(state, data.path) or list(data.manifest.pairs)
-            asked = self.languages = source, target = _direction(path, trained, asked)
+            asked = self.languages = source, target = direction(path, trained, asked)
             self._task = setup_task(state, data.path, source_lang=source, target_lang=target)
             model = build_model(state, self._task, path, **options)
             model = model.half() if is_half else model
@@ -101,25 +61,40 @@ class FairseqEngine(Engine):
         except (AssertionError, ValueError) as error:
             raise ConfigError(f"fairseq refuses this search: {error}") from None
         torch.manual_seed(seed)
+        self.draws_by_batch = search.retain_dropout
+        if search.sampling:
+            self._generator.search = SeededSampling(
+                self._task.target_dictionary, search.sampling_topk, search.sampling_topp, seed
+            )
+        if search.no_repeat_ngram_size > 0:
+            self._generator.repeat_ngram_blocker = RepeatBlocker(search.no_repeat_ngram_size)
         self.source_dictionary = self._task.source_dictionary
         self.max_source_positions = min(model.max_positions()[0] for model in self._models)
+        self.max_target_positions = self._generator.max_len
 
-    def translate(self, sentences: list[list[int]]) -> list[str]:
-        tokens = [torch.tensor([*ids, self.source_dictionary.eos()]) for ids in sentences]
+    def length_cap(self, sentence: Sentence) -> int:
+        # That search sets the lengths itself.
+        is_free = self._generator.match_source_len
+        return self.max_target_positions if is_free else super().length_cap(sentence)
+
+    def _search(self, sentences: list[Sentence], cap: int) -> list[list[Hypothesis]]:
+        tokens = [torch.tensor([*s.ids, self.source_dictionary.eos()]) for s in sentences]
         dataset = self._task.build_dataset_for_inference(tokens, [len(t) for t in tokens])
         sample = dataset.collater([dataset[index] for index in range(len(tokens))])
         sample = utils.move_to_cuda(sample) if self._on_gpu else sample
-        self._generator.max_len_b = self._decoding.length_cap(max(map(len, tokens)))
-        if self._generator.min_len > self._generator.max_len_b:
-            raise ConfigError("--min-len is above the length cap; raise --max-len-b")
+        self._generator.max_len_b = cap
+        if isinstance(self._generator.search, SeededSampling):
+            places = [sentence.place for sentence in sentences]
+            self._generator.search.draw(places, cap + 1, self._generator.beam_size)
         results = self._task.inference_step(self._generator, self._models, sample)
-        return [
-            self._task.target_dictionary.string(
-                results[row][0]["tokens"].cpu(),
-                extra_symbols_to_ignore=self._generator.symbols_to_strip_from_output,
-            )
-            for row in sample["id"].argsort().tolist()
-        ]
+        rows = sample["id"].argsort().tolist()
+        return [[self._hypothesis(found) for found in results[row]] for row in rows]
+
+    def _hypothesis(self, found: dict[str, torch.Tensor]) -> Hypothesis:
+        ignored = self._generator.symbols_to_strip_from_output
+        tokens = found["tokens"].tolist()
+        pieces = self._task.target_dictionary.string(tokens, extra_symbols_to_ignore=ignored)
+        return Hypothesis(pieces, float(found["score"]), len(tokens) - 1)
 
     def free_memory(self) -> None:
         for model in self._models:
@@ -132,19 +107,18 @@ class CTranslate2Engine(Engine):
     """CTranslate2, on a folder from `deepnet export`."""
 
     def __init__(self, folder: DataFolder, asked: Languages, decoding: Decoding) -> None:
-        if given := decoding.fairseq_options:
-            raise ConfigError(
-                f"{flag(min(given))} is for checkpoints, and not for a CTranslate2 export"
-            )
+        self.decoding, self._options = decoding, _ctranslate2_options(decoding)
         ctranslate2, exported = import_ctranslate2(), ExportedModel.open(folder.path)
         exported.require_unchanged(folder.path)
-        self.languages = _direction(folder.path, list(exported.directions), asked)
+        self.languages = direction(folder.path, list(exported.directions), asked)
         if (pair := "-".join(self.languages)) not in exported.directions:
             raise ConfigError(f"an export translates only the trained directions, and not {pair}")
         self._source_tags, self._target_tags = exported.directions[pair]
         self.source_dictionary = Dictionary.load(str(folder.dictionary_path(self.languages[0])))
         self.max_source_positions = exported.max_source_positions
-        self._longest_output, self._decoding = exported.max_target_positions - 1, decoding
+        self.max_target_positions = exported.max_target_positions
+        self.draws_by_batch = "sampling" in decoding.fairseq_options
+        ctranslate2.set_random_seed(decoding.fairseq_options.get("seed", 1) % 2**32)
         try:
             self._translator = ctranslate2.Translator(
                 str(folder.path),
@@ -155,35 +129,52 @@ class CTranslate2Engine(Engine):
         except (RuntimeError, ValueError) as error:
             raise CheckpointError(f"cannot use {folder.path}: {error}") from None
 
-    def translate(self, sentences: list[list[int]]) -> list[str]:
-        sources = [
-            self._source_tags + [self.source_dictionary[i] for i in ids] for ids in sentences
-        ]
-        limit = self._decoding.length_cap(max(map(len, sentences)) + 1)
+    def _search(self, sentences: list[Sentence], cap: int) -> list[list[Hypothesis]]:
+        tags = self._target_tags
         results = self._translator.translate_batch(
-            sources,
-            [self._target_tags] * len(sources) if self._target_tags else None,
-            beam_size=self._decoding.beam,
-            length_penalty=self._decoding.lenpen,
+            [self._source_tags + [self.source_dictionary[i] for i in s.ids] for s in sentences],
+            [tags] * len(sentences) if tags else None,
             max_input_length=0,
-            max_decoding_length=min(limit, self._longest_output),
+            max_decoding_length=cap,
+            return_scores=True,
+            **self._options,
         )
-        return [" ".join(result.hypotheses[0][len(self._target_tags) :]) for result in results]
+        beams = (zip(result.hypotheses, result.scores, strict=True) for result in results)
+        return [
+            [
+                Hypothesis(" ".join(pieces[len(tags) :]), score, len(pieces))
+                for pieces, score in beam
+            ]
+            for beam in beams
+        ]
 
 
-def _direction(model: Path, trained: list[str], asked: Languages) -> tuple[str, str]:
-    """The one direction of the model that fits the languages asked for."""
-    pairs = [(source, target) for source, target in (name.split("-") for name in trained)]
-    source, target = asked
-    sources, targets = zip(*pairs, strict=True)
-    if source and target and source in sources and target in targets:
-        return source, target  # A multilingual model may be asked for an unseen pair.
-    fitting = [pair for pair in pairs if source in (None, pair[0]) and target in (None, pair[1])]
-    if source and target and not fitting:
-        raise ConfigError(f"{model} translates {', '.join(trained)}, and not {source}-{target}")
-    if len(fitting) != 1:
+def _ctranslate2_options(decoding: Decoding) -> dict[str, Any]:
+    """fairseq's options under CTranslate2's names. One that it lacks is refused."""
+    given = dict(decoding.fairseq_options)
+    given.pop("seed", None)
+    options = {
+        "beam_size": decoding.beam,
+        "num_hypotheses": decoding.beam,
+        "length_penalty": 0 if given.pop("unnormalized", False) else decoding.lenpen,
+        "min_decoding_length": max(0, given.pop("min_len", 1)),
+        "no_repeat_ngram_size": max(0, given.pop("no_repeat_ngram_size", 0)),
+    }
+    if given.get("unkpen") in (0, math.inf):
+        options["disable_unk"] = given.pop("unkpen") > 0
+    if given.pop("sampling", False):
+        share = given.pop("sampling_topp", -1)
+        options |= {
+            # As in fairseq, the beam is then the number of samples.
+            "beam_size": 1,
+            "sampling_topk": max(0, given.pop("sampling_topk", 0)),
+            "sampling_topp": share if 0 < share < 1 else 1,
+            "sampling_temperature": given.pop("temperature", 1),
+        }
+    for name in given:
+        limit = {"unkpen": ", except as --unkpen inf", "temperature": ", except with --sampling"}
         raise ConfigError(
-            f"{model} translates {', '.join(trained)}; "
-            "choose one direction with --source-lang and --target-lang"
+            f"{flag(name)} is for checkpoints, and not for a CTranslate2 export"
+            + limit.get(name, "")
         )
-    return fitting[0]
+    return options

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..corpus.workers import progress
 from ..errors import ConfigError
 
 _CHUNK_LINES = 100
@@ -57,11 +58,14 @@ def _seed() -> int | None:
 def _counts(metric: Any, output: Sequence[str], refs: Sequence[Sequence[str]]) -> np.ndarray:
     """A row of lengths and n-gram matches for each line."""
     chunks, numbers_of_refs = [], set()
-    for start in range(0, len(output), _CHUNK_LINES):
-        lines = slice(start, start + _CHUNK_LINES)
-        rows = metric._extract_corpus_statistics(output[lines], [ref[lines] for ref in refs])
-        chunks.append(np.array(rows, np.int32))
-        numbers_of_refs.add(metric.num_refs)
+    with progress(type(metric).__name__, len(output), delay=5) as bar:
+        for start in range(0, len(output), _CHUNK_LINES):
+            lines = slice(start, start + _CHUNK_LINES)
+            rows = metric._extract_corpus_statistics(output[lines], [ref[lines] for ref in refs])
+            # TER has the mean length of the references, which needn't be whole.
+            chunks.append(np.array(rows, float if isinstance(rows[0][-1], float) else np.int32))
+            numbers_of_refs.add(metric.num_refs)
+            bar.update(len(rows))
     # The signature would describe only the last chunk. It prints -1 as "var".
     if len(numbers_of_refs) > 1:
         metric.num_refs = -1
@@ -69,7 +73,7 @@ def _counts(metric: Any, output: Sequence[str], refs: Sequence[Sequence[str]]) -
 
 
 def _score(metric: Any, counts: np.ndarray) -> float:
-    return metric._compute_score_from_stats(counts.sum(0, np.int64).tolist()).score
+    return metric._compute_score_from_stats(counts.sum(0).tolist()).score
 
 
 def _resampled_scores(metric: Any, counts: np.ndarray, draws: np.random.SeedSequence) -> np.ndarray:

@@ -1,18 +1,19 @@
-"""BLEU and chrF, through sacreBLEU."""
+"""BLEU, chrF, chrF++ and TER, through sacreBLEU."""
 
 import json
 import logging
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import chain
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..corpus.sources import read_parallel
-from ..corpus.text import HAN, KANA, base_language
+from ..corpus import languages
+from ..corpus.lines import align
+from ..corpus.locations import STANDARD_INPUT
+from ..corpus.reading.reader import read_sides
+from ..corpus.reading.records import Request, Role
 from ..corpus.words import Moses
 from ..errors import ConfigError, DataError
 from .measuring import measure
@@ -25,6 +26,11 @@ _LABELS = {
     "compound-split": "compound-split tokenised BLEU",
 }
 PAPER_STYLES = tuple(_LABELS)
+METRICS = {"bleu": "BLEU", "chrf": "chrF", "chrf++": "chrF++", "ter": "TER"}
+# The scripts without spaces between words. sacreBLEU's own tokeniser for Japanese needs MeCab.
+_TOKENIZERS = {"Hani": "zh"} | dict.fromkeys(
+    ("Jpan", "Thai", "Laoo", "Khmr", "Mymr", "Tibt", "Yiii", "Java", "Bali", "Lana", "Talu"), "char"
+)
 
 Corpus = Sequence[str]
 
@@ -39,37 +45,79 @@ class Scoring:
     # One of PAPER_STYLES, to add the BLEU that the papers report.
     paper_style: str | None = None
     encoding: str | None = None
+    metrics: Sequence[str] = ("bleu", "chrf")
+    # The user's choice of columns in the references' tables, and in the systems'.
+    columns: tuple[str | int, ...] = ()
+    system_columns: tuple[str | int, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.paper_style and not self.language:
+            raise ConfigError("--paper-bleu needs --target-lang, for the Moses tokeniser")
+        if self.tokenize and "bleu" not in self.metrics:
+            raise ConfigError("--tokenize is for BLEU, which --metrics leaves out")
 
 
 def score(
     systems: Sequence[Path], references: Sequence[Path], how: Scoring
 ) -> list[dict[str, Any]]:
     """Each system's scores. After the first system, each has a p-value against that one."""
-    from sacrebleu.metrics import BLEU, CHRF
-
-    if how.paper_style and not how.language:
-        raise ConfigError("--paper-bleu needs --target-lang, for the Moses tokeniser")
-    outputs, refs = _read(systems, references, how.encoding)
-    tokenize = how.tokenize or _tokenizer(how.language, refs[0])
-    metrics = {
-        # `force` turns off a check for tokenised text that would see one chunk at a time.
-        "BLEU": BLEU(how.lowercase, force=True, tokenize=tokenize),
-        "chrF": CHRF(lowercase=how.lowercase),
+    names, outputs, refs = _read(systems, references, how)
+    script = _script(how, refs[0])
+    columns = {
+        label: _measure(metric, script, how, outputs, refs)
+        for metric, label in METRICS.items()
+        if metric in how.metrics
     }
-    columns = {name: measure(metric, outputs, refs) for name, metric in metrics.items()}
-    if how.paper_style and how.language:
-        split = how.paper_style == "compound-split"
-        multi_bleu = BLEU(how.lowercase, force=True, tokenize="none", smooth_method="none")
-        outputs, refs = (
-            [paper_tokens(corpus, how.language, split) for corpus in corpora]
-            for corpora in (outputs, refs)
-        )
-        note = {"note": "not comparable with sacreBLEU"}
-        columns[_LABELS[how.paper_style]] = [r | note for r in measure(multi_bleu, outputs, refs)]
+    if how.paper_style:
+        columns[_LABELS[how.paper_style]] = _paper_bleu(how, outputs, refs)
     return [
-        {"system": str(path), "scores": {name: column[index] for name, column in columns.items()}}
-        for index, path in enumerate(systems)
+        {"system": system, "scores": {name: column[index] for name, column in columns.items()}}
+        for index, system in enumerate(names)
     ]
+
+
+def _script(how: Scoring, reference: Corpus) -> str:
+    """That of the language if it is one that we know, and otherwise that of the text."""
+    named, found = languages.script_of_language(how.language), languages.script_of_text(reference)
+    if named and named not in _TOKENIZERS and found in _TOKENIZERS and not how.tokenize:
+        logger.warning(
+            f"the references are in a script without spaces, unlike --target-lang {how.language}; "
+            "their BLEU will be too low unless you leave that flag out"
+        )
+    return named or found or ""
+
+
+def _measure(
+    metric: str, script: str, how: Scoring, outputs: list[Corpus], refs: list[Corpus]
+) -> list[dict[str, Any]]:
+    from sacrebleu.metrics import BLEU, CHRF, TER
+
+    if metric == "bleu":
+        tokenize = how.tokenize or _TOKENIZERS.get(script, "13a")
+        # `force` turns off a check for tokenised text that would see one chunk at a time.
+        return measure(BLEU(how.lowercase, force=True, tokenize=tokenize), outputs, refs)
+    if metric != "ter":
+        word_order = 2 if metric == "chrf++" else 0
+        return measure(CHRF(word_order=word_order, lowercase=how.lowercase), outputs, refs)
+    is_asian = script in ("Hani", "Jpan")
+    ter = TER(normalized=is_asian, asian_support=is_asian)
+    if is_asian or script not in _TOKENIZERS:
+        return measure(ter, outputs, refs)
+    # TER's own tokeniser would take each Thai sentence for one word.
+    spelled = ([list(map(" ".join, corpus)) for corpus in side] for side in (outputs, refs))
+    return [result | {"note": "on characters"} for result in measure(ter, *spelled)]
+
+
+def _paper_bleu(how: Scoring, outputs: list[Corpus], refs: list[Corpus]) -> list[dict[str, Any]]:
+    from sacrebleu.metrics import BLEU
+
+    language, split = str(how.language), how.paper_style == "compound-split"
+    multi_bleu = BLEU(how.lowercase, force=True, tokenize="none", smooth_method="none")
+    outputs, refs = (
+        [paper_tokens(corpus, language, split) for corpus in corpora] for corpora in (outputs, refs)
+    )
+    note = {"note": "not comparable with sacreBLEU"}
+    return [result | note for result in measure(multi_bleu, outputs, refs)]
 
 
 def describe(systems: list[dict[str, Any]], as_json: bool) -> str:
@@ -91,54 +139,54 @@ def describe(systems: list[dict[str, Any]], as_json: bool) -> str:
 
 
 def _read(
-    systems: Sequence[Path], references: Sequence[Path], encoding: str | None
-) -> tuple[list[Corpus], list[Corpus]]:
-    columns: list[Corpus] = list(
-        zip(*read_parallel([*systems, *references], encoding), strict=True)
+    systems: Sequence[Path], references: Sequence[Path], how: Scoring
+) -> tuple[list[str], list[Corpus], list[Corpus]]:
+    """The systems' names, their outputs and the references. A file can hold several."""
+    if [*systems, *references].count(STANDARD_INPUT) > 1:
+        raise ConfigError("only one of the files can be -, for standard input")
+    of_references = Request(
+        (Role.REFERENCE,), None, how.language, how.columns, encoding=how.encoding
     )
-    if not columns or not any(line.strip() for ref in columns[len(systems) :] for line in ref):
+    of_systems = replace(
+        of_references, roles=(Role.HYPOTHESIS,), columns=how.system_columns, flag="--hyp-columns"
+    )
+    own = {path.resolve() for path in references}
+    files = read_sides(
+        [(path, replace(of_systems, holds_references=path.resolve() in own)) for path in systems]
+        + [(path, of_references) for path in references]
+    )
+    sides = [side for file in files for side in file]
+    names = [side.name for file in files[: len(systems)] for side in file]
+    rows = align([side.texts for side in sides], [side.name for side in sides])
+    columns: list[Corpus] = list(zip(*rows, strict=True))
+    outputs, refs = columns[: len(names)], columns[len(names) :]
+    if not any(line.strip() for ref in refs for line in ref):
         raise DataError(f"there is no text in {references[0]}")
-    outputs, refs = columns[: len(systems)], columns[len(systems) :]
     if len(set(map(_is_decomposed, columns))) > 1:
         logger.warning(
             "some of these files have decomposed accents (NFD) and some don't; "
             "sacreBLEU counts the two spellings as different words"
         )
-    for path, output in zip(systems, outputs, strict=True):
+    for name, output in zip(names, outputs, strict=True):
         # The threshold is sacreBLEU's.
         if (count := sum(line.endswith(" .") for line in output)) >= 100:
             logger.warning(
-                f"{count} lines of {path} end in a tokenised period; "
+                f"{count} lines of {name} end in a tokenised period; "
                 "detokenise the text, or its BLEU may be too low"
             )
-    return outputs, refs
+    return names, outputs, refs
 
 
 def _is_decomposed(corpus: Corpus) -> bool:
     return sum(not unicodedata.is_normalized("NFC", line) for line in corpus) > len(corpus) / 20
 
 
-def _tokenizer(language: str | None, reference: Corpus) -> str:
-    """sacreBLEU's own Japanese tokeniser needs MeCab, so that language is scored by character."""
-    if language is None:
-        characters = Counter(chain.from_iterable(reference))
-        letters = {letter: count for letter, count in characters.items() if letter.isalpha()}
-        kana, han = (
-            sum(count for letter, count in letters.items() if re.match(f"[{script}]", letter))
-            for script in (KANA, HAN)
-        )
-        if kana > sum(letters.values()) / 5:
-            language = "ja"
-        elif han > sum(letters.values()) / 3:
-            language = "zh"
-    return {"zh": "zh", "ja": "char"}.get(base_language(language or ""), "13a")
-
-
 def paper_tokens(corpus: Corpus, language: str, split_compounds: bool) -> Corpus:
     """Moses tokens. The DLCL authors also replace Unicode punctuation and split at hyphens."""
     from sacremoses import MosesPunctNormalizer
 
-    moses, punctuation = Moses(base_language(language)), MosesPunctNormalizer()
+    known = languages.identify(language)
+    moses, punctuation = Moses(str(known.language) if known else language), MosesPunctNormalizer()
     plain = map(moses.join, corpus)
     if not split_compounds:
         return [moses.split(line) for line in plain]

@@ -119,6 +119,11 @@ def vet_flags(settings: Settings, extra: Command) -> None:
             )
         if flag in ("--max-tokens", "--batch-size", "--distributed-world-size"):
             logger.warning(f"with {flag}, an update may not have TOKENS_PER_UPDATE tokens")
+    for flag in sorted(flag_names([*settings.generate_flags, *settings.score_flags])):
+        if flag in ("--input", "--columns", "--hyp-columns", "--num-shards", "--shard-id"):
+            raise ConfigError(
+                f"a recipe translates and scores its whole sets, so it takes no {flag}"
+            )
     for flag in split_flags(settings.generate_flags, _WITHOUT_EFFECT, "?")[0]:
         logger.warning(f"{flag} in GENERATE_FLAGS has no effect, as `deepnet translate` decodes")
 

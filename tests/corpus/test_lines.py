@@ -1,13 +1,14 @@
-import gzip
 import io
 from unittest import mock
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.formats import compressed
 
 from deepnet_fairseq.corpus import lines
-from deepnet_fairseq.corpus.lines import align, decode_lines, read_lines
+from deepnet_fairseq.corpus.lines import align, decode_blocks, read_lines, split_lines
+from deepnet_fairseq.corpus.locations import COMPRESSIONS
 from deepnet_fairseq.errors import DataError
 
 pytestmark = pytest.mark.quick
@@ -16,7 +17,7 @@ tricky = st.text("ab ü中😀\r\t\f\v\x1c\x85\u2028\u2029\u0a0a", max_size=12).
 
 
 def decoded(content, encoding=None):
-    return list(decode_lines(io.BytesIO(content), "FILE", encoding))
+    return list(split_lines(decode_blocks(io.BytesIO(content), "FILE", encoding), "FILE"))
 
 
 @given(
@@ -62,10 +63,18 @@ def test_an_endless_line_is_cut_and_shifts_nothing(caplog):
     assert "FILE, line 2: cut" in caplog.text
 
 
-def test_a_truncated_gzip_file_is_named(tmp_path):
-    (tmp_path / "cut.gz").write_bytes(gzip.compress(b"line\n" * 1000)[:-12])
-    with pytest.raises(DataError, match="cut.gz is truncated"):
-        list(read_lines(tmp_path / "cut.gz"))
+@pytest.mark.parametrize("suffix", COMPRESSIONS)
+def test_a_compressed_file_is_known_by_its_content_and_named_if_damaged(suffix, tmp_path):
+    text = [f"line {n}" for n in range(1000)]
+    packed = compressed("\n".join(text).encode(), suffix)
+    (tmp_path / "unnamed").write_bytes(packed)
+    (tmp_path / f"unpacked{suffix}").write_text("\n".join(text))
+    assert list(read_lines(tmp_path / "unnamed")) == text
+    assert list(read_lines(tmp_path / f"unpacked{suffix}")) == text
+    for damaged in (packed[:-12], packed[:20] + bytes(40) + packed[60:]):
+        (tmp_path / "cut").write_bytes(damaged)
+        with pytest.raises(DataError, match="cut is truncated or damaged"):
+            list(read_lines(tmp_path / "cut"))
 
 
 @given(

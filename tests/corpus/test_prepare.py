@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 import subprocess
 import time
@@ -8,8 +9,10 @@ import pytest
 from fairseq.data import Dictionary, data_utils
 from support.commands import ENVIRONMENT, refusal, run, words
 from support.corpus import lines, pairs, write_pair
+from support.formats import ROWS, compressed, delimited, tmx
 
 from deepnet_fairseq.corpus.folder import DataFolder
+from deepnet_fairseq.corpus.subwords import SentencePiece
 
 PREPARE = "deepnet prepare -s en -t de"
 BPE = "--subword subword-nmt --vocab-size 60"
@@ -166,7 +169,7 @@ def test_language_pairs_share_a_vocabulary_and_each_others_test_sentences(tmp_pa
         ("--train good --vocab-size 5", "--vocab-size 5 is too small"),
         ("--train good --hold-out-test 31", "only 30"),
         ("--train good --hold-out-valid 3 --valid good", "--hold-out-valid contradicts --valid"),
-        ("--train good --columns 2,1", "--columns is for TSV"),
+        ("--train good --columns 2,1", "--columns is for tables"),
         ("--train good --thresholdtgt 2", "--thresholdtgt needs --separate-vocabularies"),
         ("--train good --already-tokenized", "goes with subword-nmt"),
         ("--train good --test train1=good", "train1"),
@@ -226,3 +229,45 @@ def test_a_killed_run_leaves_nothing_that_looks_finished(tmp_path):
     assert not (tmp_path / "out").exists()
     run(*command, write_pair(tmp_path / "good", pairs(30)))
     assert (tmp_path / "out/deepnet.json").exists() and not list(tmp_path.glob(".out.*"))
+
+
+def test_a_table_and_a_memory_through_the_command(tmp_path):
+    rows = pairs(30)
+    table = delimited([(n, de, en) for n, (en, de) in enumerate(rows)], ["ID", "German", "en_US"])
+    (tmp_path / "train.csv.xz").write_bytes(compressed(table.encode(), ".xz"))
+    (tmp_path / "valid.tmx").write_text(tmx(ROWS))
+    result = run(PREPARE, "--train train.csv.xz --valid valid.tmx --out out", cwd=tmp_path)
+    assert stored(tmp_path / "out", "train") == rows
+    assert (tmp_path / "out/raw/valid.en-de.ref0").read_text() == lines(de for _, de in ROWS)
+    assert f"source from 'en_US'   such as {rows[0][0]!r}" in result.stderr
+    assert "segmenting changes" not in result.stderr and "swapped" not in result.stderr
+
+
+def test_text_that_moses_damages_is_shown(tmp_path):
+    rows = [*pairs(28), ("I want to.", "من می\u200cخواهم بروم"), ("Either.", "und/oder")]
+    write_pair(tmp_path / "c", rows)
+    command = PREPARE, "--train c --out"
+    (warning,) = re.findall("segmenting changes .*", run(*command, "a", BPE, cwd=tmp_path).stderr)
+    assert "2 of 30 sampled de sentences" in warning and "--subword sentencepiece" in warning
+    assert "'und/oder' comes back as 'und / oder'" in warning
+    assert "segmenting changes" not in run(*command, "b --lowercase", cwd=tmp_path).stderr
+
+
+def test_swapped_scripts_are_pointed_out(tmp_path):
+    (tmp_path / "c.tsv").write_text(lines(map("\t".join, pairs(30, ("en", "zh")))))
+    command = "deepnet prepare -s zh -t en --train c.tsv --out"
+    assert "sides swapped" in run(command, "a", cwd=tmp_path).stderr
+    assert "swapped" not in run(command, "b --columns 2,1", cwd=tmp_path).stderr
+
+
+def test_sentencepiece_learns_from_every_line_and_keeps_its_own_symbols_as_text(tmp_path):
+    long = " ".join(["длинноепредложение"] * 240)
+    rows = [("a <unk> b</s>", "好<unk>好 <s> <pad>"), (long, f"{long}."), ("Ωψ \u2585", "x")]
+    write_pair(tmp_path / "c", rows)
+    flags = "--separate-vocabularies --vocab-size 80 --train c --out out"
+    run(PREPARE, flags, cwd=tmp_path)
+    assert len(long.encode()) > 4192 and stored(tmp_path / "out", "train") == rows
+    sizes = json.loads((tmp_path / "out/deepnet.json").read_text())["pairs"]["en-de"]["splits"]
+    assert sizes["train"]["unknown"] == [0, 0]
+    learned = SentencePiece.rules(tmp_path / "out/sentencepiece.en.model")
+    assert {"д", "<", "Ω"} <= {rule.split()[0] for rule in learned}

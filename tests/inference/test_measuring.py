@@ -96,7 +96,7 @@ def test_tokenised_periods_are_counted_over_the_whole_file(count, tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "tokenizer"),
-    [("のの abcdefg 123", "char"), ("の一一 abc", "13a"), ("一一一 abcd 123", "zh")],
+    [("のの abcdefg 123", "char"), ("の一 abcdefghi", "13a"), ("一一一 abcd 123", "zh")],
 )
 def test_the_script_is_judged_by_every_letter_and_nothing_else(text, tokenizer, tmp_path):
     write(tmp_path, ref=text.split())

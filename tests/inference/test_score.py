@@ -1,8 +1,10 @@
 import json
 
 import pytest
+import sacrebleu
 from support.commands import refusal, run
 from support.corpus import lines, pairs, sgml
+from support.formats import ROWS, WRITERS, content_of, delimited, wmt_xml
 
 from deepnet_fairseq.inference.score import paper_tokens
 
@@ -11,10 +13,10 @@ pytestmark = pytest.mark.quick
 
 @pytest.fixture
 def score(tmp_path):
-    def scores(arguments, **files):
+    def scores(arguments, stdin="", **files):
         for name, content in files.items():
             (tmp_path / name).write_text(content)
-        result = run("deepnet score --json", arguments, cwd=tmp_path)
+        result = run("deepnet score --json", arguments, cwd=tmp_path, stdin=stdin)
         return [system["scores"] for system in json.loads(result.stdout)["systems"]]
 
     return scores
@@ -41,6 +43,78 @@ def test_several_references_sgml_and_lower_casing(score):
 def test_a_chinese_target_gets_its_tokeniser(flags, score):
     (found,) = score(f"hyp --ref ref {flags}", hyp="我们今天去上海。\n", ref="我们今天去北京。\n")
     assert "tok:zh" in found["BLEU"]["signature"] and found["BLEU"]["score"] > 40
+
+
+THAI = {
+    "hyp": "วันนี้อากาศดีมากผมจึงไปตลาด\nแมวของผมชอบนอนบนเก้าอี้\n",
+    "ref": "วันนี้อากาศดีมากฉันจึงไปตลาด\nแมวของฉันชอบนอนบนเก้าอี้\n",
+}
+JAPANESE = {
+    "hyp": "今日は天気がいいので公園へ行きました。",
+    "ref": "今日は天気がいいので市場へ行きました。",
+}
+
+
+@pytest.mark.parametrize(
+    ("files", "bleu", "spellings"),
+    [(THAI, 81.35, "tha_Thai Thai tgt"), (JAPANESE, 79.13, "jpn_Jpan JA-jp japanese")],
+)
+def test_scripts_without_spaces_in_any_spelling_or_none(files, bleu, spellings, score):
+    for flags in ("", *(f"-t {spelling}" for spelling in spellings.split())):
+        (found,) = score(f"hyp --ref ref {flags}", **files)
+        assert round(found["BLEU"]["score"], 2) == bleu and "tok:char" in found["BLEU"]["signature"]
+
+
+def test_a_language_that_contradicts_the_script_gives_a_warning(score, tmp_path):
+    assert score("hyp --ref ref -t de", **THAI)[0]["BLEU"]["score"] == 0
+    assert "without spaces" in run("deepnet score hyp --ref ref -t de", cwd=tmp_path).stderr
+
+
+def test_chrf_plus_plus_and_ter_are_sacrebleus_and_can_come_from_standard_input(score):
+    output = [f"{en} {de}" for en, de in pairs(150)]
+    refs = [[f"{de} {en}" for en, de in pairs(150)], [f"{en} und" for en, _ in pairs(150)]]
+    files = {"a": lines(refs[0]), "b": lines(refs[1])}
+    (found,) = score("- --ref a b --metrics TER chrf++", stdin=lines(output), **files)
+    assert list(found) == ["chrF++", "TER"]
+    for name, metric in {"chrF++": sacrebleu.CHRF(word_order=2), "TER": sacrebleu.TER()}.items():
+        assert found[name]["score"] == metric.corpus_score(output, refs).score
+        assert found[name]["signature"] == str(metric.get_signature())
+
+
+def test_ter_without_spaces(score):
+    # Two substitutions and an insertion in each line, for 52 characters.
+    (found,) = score("hyp --ref ref -m ter", **THAI)
+    assert found["TER"]["score"] == pytest.approx(100 * 6 / 52)
+    assert found["TER"]["note"] == "on characters"
+    (found,) = score("hyp --ref ref -m ter", hyp="我们今天去上海。", ref="我们今天去北京。")
+    assert found["TER"]["score"] == 25 and "asian:yes" in found["TER"]["signature"]
+
+
+def test_references_in_any_format(score, tmp_path):
+    for name in WRITERS:
+        (tmp_path / name).write_bytes(content_of(name, ROWS))
+    output = lines(de for _, de in ROWS)
+    (found,) = score(f"hyp -t German --ref {' '.join(WRITERS)}", hyp=output)
+    assert f"nrefs:{len(WRITERS)}|" in found["BLEU"]["signature"]
+    # One right reference would be enough for BLEU, but TER divides by the length of all.
+    (found,) = score(f"short -m ter -t de --ref {' '.join(WRITERS)}", short=output[5:])
+    assert found["TER"]["score"] == pytest.approx(100 / 9)
+    message = refusal("deepnet score hyp --ref pairs.csv", cwd=tmp_path)
+    assert "among 'en', 'de' with --columns" in message
+    assert score("hyp --ref pairs.csv --columns de")[0]["chrF"]["score"] == 100
+
+
+def test_one_file_can_hold_the_systems_and_the_references(score, tmp_path):
+    table = delimited([(en, de, de, "Nein.") for en, de in ROWS], ["src", "ref", "hyp1", "hyp2"])
+    (tmp_path / "t.csv").write_text(table)
+    (tmp_path / "t.xml").write_text(wmt_xml(ROWS))
+    (tmp_path / "none.csv").write_text(delimited(ROWS))
+    good, bad = score("t.csv --ref t.csv")
+    assert good["chrF"]["score"] == 100 and bad["chrF"]["score"] < 20
+    assert "t.csv:hyp2" in run("deepnet score t.csv --ref t.csv", cwd=tmp_path).stdout
+    for arguments in ("t.xml --ref t.xml", "t.csv --hyp-columns hyp2 --ref t.xml"):
+        assert score(arguments)[0]["chrF"]["score"] == bad["chrF"]["score"]
+    assert "--hyp-columns" in refusal("deepnet score none.csv --ref none.csv -t de", cwd=tmp_path)
 
 
 def test_paired_significance(score, tmp_path):
@@ -80,5 +154,8 @@ def test_mistakes(tmp_path):
         "none --ref none": "no text in none",
         "two --ref absent": "no file absent",
         "two --ref two --paper-bleu tokenized": "needs --target-lang",
+        "- --ref -": "only one of the files can be -",
+        "two --ref two -m ter --tokenize zh": "--tokenize is for BLEU",
+        "two --ref two --columns 2": "has 1 column(s), and --columns asks for column 2",
     }.items():
         assert cause in refusal("deepnet score", arguments, cwd=tmp_path)

@@ -154,6 +154,8 @@ def test_a_mistake_in_a_file_is_named(content, cause, tmp_path):
         ("multi30k train NODES=2", "needs MASTER"),
         ("multi30k SCORE_FLAGS=--lowercse", "unrecognized arguments: --lowercse"),
         ("multi30k 'GENERATE_FLAGS=--prefix-size 2'", "unrecognized arguments: --prefix-size"),
+        ("multi30k 'SCORE_FLAGS=--metrics ter'", "needs bleu too"),
+        ("multi30k 'GENERATE_FLAGS=--num-shards 2'", "takes no --num-shards"),
         ("wmt16_en_de MODEL=huge", "choose from base, big"),
         ("nist_zh_en", "give NIST="),
     ],

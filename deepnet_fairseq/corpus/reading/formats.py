@@ -1,0 +1,110 @@
+"""Telling a file's format from its name and its first characters."""
+
+import codecs
+import io
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain
+from pathlib import Path
+
+from ...errors import DataError
+from ..lines import decode_blocks, split_lines
+from ..locations import COMPRESSIONS, display_name
+from .columns import ColumnError, choose
+from .delimited import read_delimited, starts_with_header
+from .memories import read_tmx, read_xliff
+from .objects import json_record, read_json_lines, read_parquet
+from .records import Request, Table
+from .sgml import DocumentOrder, read_sgml, talk_lines
+from .wmt_xml import read_wmt_xml
+
+_HEAD_CHARACTERS = 1 << 16
+# "PAR1" alone could begin a sentence.
+_PARQUET = b"PAR1\x15"
+_ZIP = b"PK\x03\x04"
+_DECLARED_ENCODING = re.compile(rb"""\s*<\?xml[^>]*encoding=["'](?!utf)([\w-]+)""", re.I)
+_PROLOG = re.compile(r"(\s*(<\?.*?\?>|<!--.*?-->|<!doctype[^[>]*(\[.*?\]\s*)?>))*\s*", re.I | re.S)
+_DECLARATION = re.compile(r"<(\?xml|!doctype)\s", re.I)
+# A tag that only begins a sentence, as a placeholder does, has no attribute and no tag after it.
+_ROOT = re.compile(
+    r"<(?:\w+:)?(tmx|xliff|dataset|mteval|(?:src|ref|tst)set|doc|seg)"
+    r"(?:\s+[\w:.-]+\s*=|\s*>\s*<(?!\1>)|>.*</\1>)",
+    re.I,
+)
+_LONE_TAG = re.compile(r"(<(tmx|xliff|dataset|mteval|\w{3}set|doc)\b[^>]*>|<url>.+</url>)\s*")
+_TALKS = re.compile(r"(<doc\b[^>]*>\s*)?<url>.+</url>\s*<(keywords|speaker|talkid|title)>")
+_XML_READERS = {"tmx": read_tmx, "xliff": read_xliff, "dataset": read_wmt_xml}
+_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+
+
+def open_text(
+    stream: io.BufferedReader, path: Path, request: Request, order: DocumentOrder
+) -> Table | Iterator[str]:
+    """A table, or the lines of plain text. Lines from a pipe are not held up by this."""
+    name, suffix, start = display_name(path), _suffix(path), stream.peek()
+    if start.startswith(_PARQUET) or suffix == ".parquet":
+        return read_parquet(stream, name)
+    if start.startswith(_ZIP):
+        raise DataError(f"{name} is a spreadsheet or a zip file; save it as CSV, or name it *.zip")
+    blocks = decode_blocks(stream, name, request.encoding or _declared_encoding(start))
+    head = _head(blocks)
+    text = head.lstrip("\ufeff \t\r\n")
+    root = _ROOT.match(_after_prolog(text))
+    if root and (read_xml := _XML_READERS.get(root[1].lower())):
+        return read_xml(chain([text], blocks), name)
+    blocks = chain([head], blocks)
+    is_talks = path.name.startswith("train.tags.") or _TALKS.match(text)
+    if not is_talks and (root or _DECLARATION.match(text)):
+        return read_sgml(blocks, name, request, order)
+    lines, first_line = split_lines(blocks, name), text.partition("\n")[0].rstrip()
+    must_be_table = len(request.roles) > 1 or bool(request.columns)
+    if suffix in _JSON_SUFFIXES or _is_json(first_line, request, must_be_table):
+        return read_json_lines(lines, name)
+    if must_be_table or suffix in (".tsv", ".csv") or starts_with_header(first_line, request):
+        return read_delimited(lines, name, suffix, request)
+    return talk_lines(lines) if is_talks else lines
+
+
+def _suffix(path: Path) -> str:
+    is_compressed = path.suffix.lower() in COMPRESSIONS
+    return (Path(path.stem) if is_compressed else path).suffix.lower()
+
+
+def _declared_encoding(start: bytes) -> str | None:
+    with suppress(LookupError):
+        if declared := _DECLARED_ENCODING.match(start):
+            return codecs.lookup(declared[1].decode()).name
+    return None
+
+
+def _after_prolog(text: str) -> str:
+    return _PROLOG.sub("", text[:_HEAD_CHARACTERS], count=1)
+
+
+def _head(blocks: Iterator[str]) -> str:
+    """Through the first line, and further only while that may be the start of markup."""
+    head = ""
+    for block in blocks:
+        head += block
+        text = head.lstrip("\ufeff \t\r\n")
+        rest = _after_prolog(text)
+        if _DECLARATION.match(text):
+            is_enough = bool(_ROOT.match(rest))
+        elif text:
+            is_enough = "\n" in rest and not _LONE_TAG.fullmatch(rest)
+        else:
+            is_enough = head in ("\n", "\r\n")
+        if is_enough or len(head) >= _HEAD_CHARACTERS:
+            break
+    return head
+
+
+def _is_json(line: str, request: Request, must_be_table: bool) -> bool:
+    """Lines of JSON can also be the very text, as in semantic parsing."""
+    if not line.startswith("{") or (record := json_record(1, line)).fault:
+        return False
+    try:
+        return must_be_table or bool(choose(record.columns, record.cells, request))
+    except ColumnError:
+        return False

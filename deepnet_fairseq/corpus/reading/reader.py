@@ -1,0 +1,102 @@
+"""Rows of text from a file in any format, or from several parallel ones."""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice, tee
+from operator import itemgetter
+from pathlib import Path
+from typing import NamedTuple
+
+from ...errors import DataError
+from ..lines import Row
+from ..locations import display_name, open_bytes
+from . import headings
+from .columns import AbsentColumnError
+from .formats import open_text
+from .picking import Picker, RowError
+from .quoting import SAMPLE_LINES
+from .records import Request, Table
+from .sgml import DocumentOrder
+
+logger = logging.getLogger(__name__)
+
+
+class Side(NamedTuple):
+    """One column of one file."""
+
+    name: str
+    texts: Iterable[str]
+
+
+class Reader:
+    """A row that can't be trusted is an error if `strict`, and otherwise None."""
+
+    def __init__(
+        self, path: Path, request: Request, strict: bool = True, order: DocumentOrder | None = None
+    ) -> None:
+        self._path, self._name, self._request = path, display_name(path), request
+        self._strict, self._order = strict, order or DocumentOrder()
+        # The names of the columns of the first row, once that has been read.
+        self.chosen: list[str] = []
+
+    def rows(self) -> Iterator[Row | None]:
+        with open_bytes(self._path) as stream:
+            found = open_text(stream, self._path, self._request, self._order)
+            if not isinstance(found, Table):
+                yield from zip(found)
+            elif len(self._request.roles) == 1:
+                yield from self._table_rows(found)
+            else:
+                rows = self._table_rows(found)
+                sample = list(islice(rows, SAMPLE_LINES))
+                self._refuse_numbers([row for row in sample if row])
+                yield from chain(sample, rows)
+
+    def _table_rows(self, table: Table) -> Iterator[Row | None]:
+        picker = Picker(table, self._name, self._request)
+        first_fault, faults = "", 0
+        for record in table.records:
+            try:
+                row = picker.row(record)
+                self.chosen = picker.chosen
+                if self._strict and len(row) != len(self.chosen):
+                    raise RowError(f"{len(row)} texts, where the first row has {len(self.chosen)}")
+            except (AbsentColumnError, RowError) as error:
+                fault = f"{table.unit} {record.number}: {error}"
+                first_fault, faults = first_fault or fault, faults + 1
+                if table.is_sparse:
+                    continue
+                if self._strict:
+                    raise DataError(f"{self._name}, {fault}") from None
+                if faults >= SAMPLE_LINES and not self.chosen:
+                    break
+                yield None
+            else:
+                yield row
+        if faults and not self.chosen:
+            raise DataError(f"{self._name} has no usable row; {first_fault}")
+        if faults:
+            logger.warning(f"{self._name}: left out {faults:,} row(s), the first at {first_fault}")
+
+    def _refuse_numbers(self, sample: list[Row]) -> None:
+        """However a column was chosen, ids and scores are not text to train on."""
+        for name, cells in zip(self.chosen, zip(*sample, strict=False), strict=False):
+            if headings.kind_of_metadata(cells) == "numbers":
+                raise DataError(
+                    f"{self._name}: column {name} holds numbers, such as {cells[0]!r}; choose "
+                    f"others with {self._request.flag}, or give text like this as a pair of files"
+                )
+
+
+def read_sides(files: Sequence[tuple[Path, Request]]) -> list[list[Side]]:
+    """Each file's chosen columns, which are to be read in step."""
+    order, found = DocumentOrder(), []
+    for path, request in files:
+        reader, name = Reader(path, request, order=order), display_name(path)
+        rows = filter(None, reader.rows())
+        first = list(islice(rows, 1))
+        names = [f"{name}:{column}" for column in reader.chosen]
+        names = names if len(names) > 1 else [name]
+        copies = tee(chain(first, rows), len(names))
+        found.append([Side(n, map(itemgetter(i), copies[i])) for i, n in enumerate(names)])
+    return found

@@ -1,0 +1,140 @@
+"""WMT and NIST SGML, IWSLT XML and IWSLT's tagged training files.
+
+They have bare ampersands and unquoted attributes, which XML parsers refuse or drop.
+"""
+
+import html
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from ...errors import DataError
+from ..lines import MAX_LINE_CHARACTERS, align
+from .records import Column, Record, Request, Role, Table
+from .versions import Key, Versions
+
+_ELEMENT = re.compile(
+    r"<!--.*?(?P<comment_end>-->|\Z)|<(?P<tag>(?:src|ref|tst)set|doc)\b(?P<attributes>[^>]*)>"
+    r"|<seg\b(?P<segment>[^>]*?)(?:/>|>(?P<text>.*?)(?P<end></seg\s*>|(?=<seg\b)|\Z))",
+    re.I | re.S,
+)
+_ATTRIBUTE = re.compile(r"""(\w+)\s*=\s*(?:"([^"]*)"|'([^']*)'|(\S+))""")
+_ESCAPED = re.compile(r"<!\[CDATA\[(.*?)\]\]>|&(?:amp|lt|gt|quot|apos|#\d+|#x[\da-fA-F]+);", re.S)
+_SETS = {"srcset": Role.SOURCE, "refset": Role.REFERENCE, "tstset": Role.HYPOTHESIS}
+_TALK_TEXT = re.compile(r"<(title|description)>(.*)</\1>")
+_TALK_METADATA = re.compile(
+    r"<(url|keywords|speaker|talkid|reviewer|translator)\b[^>]*(>.*</\1>|/>)|</?doc\b[^>]*>"
+)
+
+
+def talk_lines(lines: Iterable[str]) -> Iterator[str]:
+    """The sentences, titles and descriptions, which is what fairseq's IWSLT14 recipe keeps."""
+    for line in lines:
+        if text := _TALK_TEXT.fullmatch(line.strip()):
+            yield text[2]
+        elif not _TALK_METADATA.fullmatch(line.strip()):
+            yield line
+
+
+@dataclass
+class DocumentOrder:
+    """That of the first of several parallel files, as the others' documents can be shuffled."""
+
+    first: tuple[Versions, Column] | None = None
+
+    def texts(self, versions: Versions, version: Column) -> Iterator[str]:
+        """In the common order if this version has the same segments, and otherwise in its own."""
+        leader, leading = self.first = self.first or (versions, version)
+        number = versions.numbers[version]
+        if (
+            (leader, leading) != (versions, version)
+            and leader.has_unique_keys(leading)
+            and _count(versions.segments(version)) == _count(leader.segments(leading))
+            and all(number in versions.at(key) for key, _ in leader.segments(leading))
+        ):
+            return (versions.at(key)[number] for key, _ in leader.segments(leading))
+        return (text for _, text in versions.segments(version))
+
+
+def _count(items: Iterable[object]) -> int:
+    return sum(1 for _ in items)
+
+
+def read_sgml(blocks: Iterable[str], name: str, request: Request, order: DocumentOrder) -> Table:
+    """A column for each version in the file, told apart by `sysid` or `refid`."""
+    return Table("SGML", _records(blocks, name, request, order), "segment", is_ordered=False)
+
+
+def _records(
+    blocks: Iterable[str], name: str, request: Request, order: DocumentOrder
+) -> Iterator[Record]:
+    versions = Versions()
+    for segment in _segments(blocks, name):
+        versions.add(*segment)
+    if not versions.numbers:
+        raise DataError(f"{name} looks like SGML or XML but has no <seg> elements")
+    roles = {version.role for version in versions.numbers}
+    for role in roles:
+        versions.join_if_disjoint(versions.of_role(role))
+    columns = tuple(versions.numbers)
+    sides = [order.texts(versions, version) for version in columns]
+    names = [f"{column.name} of {name}" for column in columns]
+    if len(roles) == 1:
+        if len(request.roles) > 1:
+            raise DataError(f"{name} holds one side; give a prefix or SOURCE,TARGET for both")
+        # A test set is often used in the other direction.
+        columns = tuple(column._replace(role=request.roles[0]) for column in columns)
+    # `align` would drop empty segments at the end, which here are as real as any.
+    marked = [(f">{text}" for text in side) for side in sides]
+    for number, row in enumerate(align(marked, names), 1):
+        yield Record(number, columns, [text[1:] for text in row])
+
+
+def _segments(blocks: Iterable[str], name: str) -> Iterator[tuple[Column, Key, str]]:
+    kind, author, document = "", "", {}
+    for element in _elements(blocks, name):
+        if (tag := (element["tag"] or "").lower()) == "doc":
+            document = _attributes(element["attributes"])
+        elif tag:
+            attributes = _attributes(element["attributes"])
+            kind, author = tag, attributes.get("refid") or attributes.get("sysid", "")
+        elif element["segment"] is not None:
+            label = ":".join(filter(None, (kind, author, document.get("sysid")))) or "seg"
+            key = document.get("docid", ""), _attributes(element["segment"]).get("id", "")
+            yield Column(label, _SETS.get(kind), None, kind), key, _text(element["text"] or "")
+
+
+def _elements(blocks: Iterable[str], name: str) -> Iterator[re.Match[str]]:
+    content, line = "", 1
+    for block in blocks:
+        content += block
+        done = 0
+        for element in _ELEMENT.finditer(content):
+            if "" in (element["end"], element["comment_end"]):
+                done = element.start()
+                is_cut = element.end() == len(content)
+                if not is_cut or len(content) - done > 2 * MAX_LINE_CHARACTERS:
+                    raise _never_closed(name, line + content.count("\n", 0, done), element)
+                break
+            done = element.end()
+            yield element
+        else:
+            # A tag may have begun.
+            done = max(done, content.rfind("<"), len(content) - MAX_LINE_CHARACTERS)
+        line += content.count("\n", 0, done)
+        content = content[done:]
+    if unclosed := _ELEMENT.match(content):
+        raise _never_closed(name, line, unclosed)
+
+
+def _never_closed(name: str, line: int, element: re.Match[str]) -> DataError:
+    what = "a comment" if element["segment"] is None else "<seg>"
+    return DataError(f"{name}, line {line}: {what} is never closed")
+
+
+def _attributes(text: str) -> dict[str, str]:
+    return {name.lower(): "".join(values) for name, *values in _ATTRIBUTE.findall(text)}
+
+
+def _text(content: str) -> str:
+    return _ESCAPED.sub(lambda m: html.unescape(m[0]) if m[1] is None else m[1], content)

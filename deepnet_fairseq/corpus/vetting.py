@@ -1,0 +1,66 @@
+"""Warnings from a sample of a corpus: text that segmenting damages, and swapped sides."""
+
+import logging
+from collections.abc import Sequence
+from itertools import islice
+
+from .folder import DataFolder
+from .languages import script_of_language, script_of_text
+from .splits import Split
+from .text import normalize
+
+logger = logging.getLogger(__name__)
+
+_SAMPLE_ROWS = 1000
+_EXAMPLE_WORDS = 8
+
+
+def warn_from_samples(splits: Sequence[Split], folder: DataFolder) -> None:
+    """Each language's round trip is tried once, on its largest set."""
+    tried = set()
+    for split in sorted(splits, key=lambda split: -split.size):
+        rows = list(islice(split.rows(), 0, None, -(-split.size // _SAMPLE_ROWS)))
+        sides = [[normalize(row[side]) for row in rows] for side in (0, 1)]
+        _warn_of_swap(split, sides)
+        for language, sentences in zip(split.pair, sides, strict=True):
+            if language not in tried:
+                tried.add(language)
+                _warn_of_damage(split, language, sentences, folder)
+
+
+def _warn_of_swap(split: Split, sides: list[list[str]]) -> None:
+    expected = [script_of_language(language) for language in split.pair]
+    if len(set(expected) - {None}) == 2 and list(map(script_of_text, sides)) == expected[::-1]:
+        logger.warning(
+            f"{split.stem} seems to have its sides swapped: the {split.pair[0]} text is such as "
+            f"{sides[0][0][:70]!r}; give the files, or --columns, in the other order"
+        )
+
+
+def _warn_of_damage(split: Split, language: str, sentences: list[str], folder: DataFolder) -> None:
+    segmenter = folder.segmenter(language, split.tokenized)
+    originals = [text.lower() for text in sentences] if folder.manifest.lowercase else sentences
+    returned = (normalize(segmenter.decode(segmenter.encode(text))) for text in sentences)
+    changed = [(old, new) for old, new in zip(originals, returned, strict=True) if old != new]
+    if not changed:
+        return
+    old, new = _excerpts(*max(changed, key=lambda pair: _severity(*pair)))
+    remedy = "; --subword sentencepiece keeps text as it is" * folder.model_type.needs_words
+    logger.warning(
+        f"segmenting changes {len(changed):,} of {len(sentences):,} sampled {language} sentences, "
+        f"and a model will write them changed: {old!r} comes back as {new!r}{remedy}"
+    )
+
+
+def _severity(old: str, new: str) -> tuple[bool, int]:
+    """Lost characters are worse than any number of spaces."""
+    return old.replace(" ", "") != new.replace(" ", ""), abs(len(new) - len(old))
+
+
+def _excerpts(old: str, new: str) -> tuple[str, str]:
+    """From just before the first word that differs."""
+    words = old.split(), new.split()
+    same = next((n for n, (a, b) in enumerate(zip(*words, strict=False)) if a != b), 0)
+    start = max(0, same - 2)
+    first, second = (" ".join(side[start : start + _EXAMPLE_WORDS])[:80] for side in words)
+    return (first, second) if first != second else (old, new)

@@ -1,0 +1,103 @@
+"""The input of `deepnet translate`, in windows of numbered lines that are batched together."""
+
+import logging
+import queue
+import shutil
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from ..corpus.locations import STANDARD_INPUT, display_name, is_pipe, open_bytes
+from ..corpus.reading.reader import Reader
+from ..corpus.reading.records import Request
+
+Line = tuple[int, str]
+
+WINDOW_LINES = 10_000
+# A window from a pipe closes after a silence of the first length, or at the latest the second.
+_SILENCE_SECONDS, _LONGEST_WAIT_SECONDS = 0.02, 0.5
+
+
+class Shard(NamedTuple):
+    """One of `total` runs of consecutive lines, so that the outputs can simply be joined."""
+
+    number: int = 0
+    total: int = 1
+
+
+def windows(
+    path: Path, request: Request, shard: Shard, draws_by_batch: bool
+) -> Iterator[list[Line]]:
+    """Full windows from a file, and from a pipe whatever has come."""
+    if shard.total > 1:
+        return _of_size(_shard_lines(path, request, shard), WINDOW_LINES)
+    if not is_pipe(path):
+        return _of_size(_lines(path, request), WINDOW_LINES)
+    # A seed would not repeat a result that depended on the pipe's timing.
+    lines = _lines(path, request)
+    return _of_size(lines, 1) if draws_by_batch else _as_they_come(lines)
+
+
+def _lines(path: Path, request: Request) -> Iterator[Line]:
+    rows = filter(None, Reader(path, request).rows())
+    return ((number, row[0]) for number, row in enumerate(rows, 1))
+
+
+def _of_size(lines: Iterator[Line], size: int) -> Iterator[list[Line]]:
+    return iter(lambda: list(islice(lines, size)), [])
+
+
+def _shard_lines(path: Path, request: Request, shard: Shard) -> Iterator[Line]:
+    """The input is read twice, first to count it, so standard input or a pipe is copied."""
+    if path == STANDARD_INPUT or is_pipe(path):
+        with tempfile.TemporaryDirectory() as folder, open_bytes(path) as stream:
+            copy = Path(folder, Path(display_name(path)).name)
+            with copy.open("wb") as file:
+                shutil.copyfileobj(stream, file)
+            yield from _shard_lines(copy, request, shard)
+        return
+    # The second reading will say all that the first would.
+    logging.disable(logging.WARNING)
+    try:
+        count = sum(1 for _ in _lines(path, request))
+    finally:
+        logging.disable(logging.NOTSET)
+    start, stop = (count * edge // shard.total for edge in (shard.number, shard.number + 1))
+    yield from islice(_lines(path, request), start, stop)
+
+
+def _as_they_come(lines: Iterator[Line]) -> Iterator[list[Line]]:
+    """While one window is translated, a thread gathers the next."""
+    waiting: queue.Queue[Line | Exception] = queue.Queue(WINDOW_LINES)
+
+    def gather() -> None:
+        try:
+            while True:
+                waiting.put(next(lines))
+        except Exception as end:
+            waiting.put(end)
+
+    threading.Thread(target=gather, daemon=True).start()
+    window: list[Line] = []
+    deadline = 0.0
+    while True:
+        try:
+            item = waiting.get(timeout=_SILENCE_SECONDS if window else None)
+        except queue.Empty:
+            item = None
+        if isinstance(item, tuple):
+            deadline = deadline if window else time.monotonic() + _LONGEST_WAIT_SECONDS
+            window.append(item)
+            if len(window) < WINDOW_LINES and time.monotonic() < deadline:
+                continue
+        if window:
+            yield window
+            window = []
+        if isinstance(item, StopIteration):
+            return
+        if isinstance(item, Exception):
+            raise item

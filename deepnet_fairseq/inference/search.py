@@ -1,0 +1,134 @@
+"""What a search is asked for and gives back, whichever engine runs it."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fairseq.data import Dictionary
+from fairseq.dataclass.configs import GenerationConfig
+
+from ..errors import ConfigError
+from ..models.config import flag
+
+Languages = tuple[str | None, str | None]
+# Options that mean something only beside another.
+_NEEDS = {
+    "sampling_topk": "sampling",
+    "sampling_topp": "sampling",
+    "diverse_beam_strength": "diverse_beam_groups",
+    "retain_dropout_modules": "retain_dropout",
+}
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """How to search, and in what batches."""
+
+    beam: int = 5
+    lenpen: float = 1.0
+    batch_size: int = 64
+    cpu: bool = False
+    tokenized: bool = False
+    max_tokens: int | None = None
+    max_len_a: float | None = None
+    max_len_b: int | None = None
+    # The type of the layers' matrices, by its name in torch and CTranslate2.
+    precision: str | None = None
+    # Further options of fairseq-generate, by their names in its configuration.
+    fairseq_options: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        given = self.fairseq_options
+        for name, needed in _NEEDS.items():
+            # As in fairseq, -1 switches one off.
+            if given.get(name, -1) != -1 and needed not in given:
+                raise ConfigError(f"{flag(name)} needs {flag(needed)}")
+        if not given.get("temperature", 1) > 0:
+            raise ConfigError("--temperature must be above 0")
+
+    def length_cap(self, source_length: int) -> int:
+        """fairseq's cap of 200, which by default grows so that a very long line is not cut."""
+        fixed = GenerationConfig.max_len_b if self.max_len_b is None else self.max_len_b
+        if self.max_len_a is None and self.max_len_b is None:
+            return max(fixed, 2 * source_length + 10)
+        return max(1, int((self.max_len_a or 0) * source_length + fixed))
+
+
+class Sentence(NamedTuple):
+    """A source's ids, without the end of sentence."""
+
+    ids: list[int]
+    # Its line in the input and its part of that line, which seed its samples.
+    place: tuple[int, int] = (0, 0)
+
+
+class Hypothesis(NamedTuple):
+    """A translation, as pieces between spaces."""
+
+    pieces: str
+    # The natural logarithm of its probability, divided by the length penalty.
+    score: float
+    # The tokens that count towards the length cap.
+    length: int
+
+
+class Engine:
+    """A model with a search, for one direction."""
+
+    decoding: Decoding
+    languages: tuple[str, str]
+    source_dictionary: Dictionary
+    max_source_positions: int
+    max_target_positions: int
+    # Whether its random draws depend on which sentences share a batch.
+    draws_by_batch = False
+
+    def length_cap(self, sentence: Sentence) -> int:
+        """The most tokens that this sentence's translation may have."""
+        return min(self.decoding.length_cap(len(sentence.ids) + 1), self.max_target_positions - 1)
+
+    def translate(self, sentences: list[Sentence]) -> list[list[Hypothesis]]:
+        """Each sentence's hypotheses, best first, as if it had been searched alone.
+
+        A search has one cap for its batch. A sentence that reaches its own lower one is done again.
+        """
+        caps = [self.length_cap(sentence) for sentence in sentences]
+        if self.decoding.fairseq_options.get("min_len", 1) > min(caps):
+            raise ConfigError("--min-len is above the length cap; raise --max-len-b")
+        highest = max(caps)
+        results = self._search(sentences, highest)
+        for cap in sorted(set(caps) - {highest}):
+            rows = [
+                row
+                for row, hypotheses in enumerate(results)
+                if caps[row] == cap and any(h.length >= cap for h in hypotheses)
+            ]
+            redone = self._search([sentences[row] for row in rows], cap) if rows else []
+            for row, hypotheses in zip(rows, redone, strict=True):
+                results[row] = hypotheses
+        return results
+
+    def _search(self, sentences: list[Sentence], cap: int) -> list[list[Hypothesis]]:
+        """The whole beam of each sentence, best first."""
+        raise NotImplementedError
+
+    def free_memory(self) -> None:
+        """Drop what was kept from earlier batches."""
+
+
+def direction(model: Path, trained: list[str], asked: Languages) -> tuple[str, str]:
+    """The one direction of the model that fits the languages asked for."""
+    pairs = [(source, target) for source, target in (name.split("-") for name in trained)]
+    source, target = asked
+    sources, targets = zip(*pairs, strict=True)
+    if source and target and source in sources and target in targets:
+        return source, target  # A multilingual model may be asked for an unseen pair.
+    fitting = [pair for pair in pairs if source in (None, pair[0]) and target in (None, pair[1])]
+    if source and target and not fitting:
+        raise ConfigError(f"{model} translates {', '.join(trained)}, and not {source}-{target}")
+    if len(fitting) != 1:
+        raise ConfigError(
+            f"{model} translates {', '.join(trained)}; "
+            "choose one direction with --source-lang and --target-lang"
+        )
+    return fitting[0]
