@@ -249,7 +249,7 @@ def test_text_that_moses_damages_is_shown(tmp_path):
     command = PREPARE, "--train c --out"
     (warning,) = re.findall("segmenting changes .*", run(*command, "a", BPE, cwd=tmp_path).stderr)
     assert "2 of 30 sampled de sentences" in warning and "--subword sentencepiece" in warning
-    assert "'und/oder' comes back as 'und / oder'" in warning
+    assert f"{rows[28][1]!r} comes back as 'من می \\u200c خواهم بروم'" in warning
     assert "segmenting changes" not in run(*command, "b --lowercase", cwd=tmp_path).stderr
 
 

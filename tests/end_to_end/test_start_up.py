@@ -40,7 +40,7 @@ assert dataclasses.dataclass is before
 assert dataclasses.make_dataclass("Mine", ["x"]).__hash__ is None
 import deepnet_fairseq
 fairseq.utils.import_user_module(argparse.Namespace(user_dir="deepnet_fairseq"))
-heavy = {"sacremoses", "sentencepiece", "subword_nmt", "rjieba", "matplotlib"}
+heavy = {"sacremoses", "sentencepiece", "subword_nmt", "rjieba", "matplotlib", "langcodes", "xopen"}
 print(sorted(heavy & sys.modules.keys()))
 """
     assert python(code, tmp_path) == "[]"
