@@ -17,7 +17,7 @@ from .lines import Row
 from .splits import Inputs, Split, make_splits
 from .subwords import SubwordModel
 from .text import normalize, on_one_line
-from .vetting import warn_from_samples
+from .vetting import vet_splits
 from .words import Tokenizer
 from .workers import map_batches
 
@@ -64,7 +64,7 @@ def prepare(
         texts = [text for split in splits for text in _write_words(split, folder, scratch, workers)]
         if isinstance(vocabulary, Vocabulary):
             _learn_models(folder, texts, vocabulary.size)
-        warn_from_samples(splits, folder)
+        vet_splits(splits, folder)
         counts = _segment(folder, texts, workers)
         if isinstance(vocabulary, Vocabulary):
             _write_dictionaries(folder, counts, vocabulary)

@@ -1,4 +1,4 @@
-"""Warnings from a sample of a corpus: text that segmenting damages, and swapped sides."""
+"""Warnings about a corpus: text that segmenting damages, and swapped or empty sides."""
 
 import logging
 from collections.abc import Sequence
@@ -15,10 +15,12 @@ _SAMPLE_ROWS = 1000
 _EXAMPLE_WORDS = 8
 
 
-def warn_from_samples(splits: Sequence[Split], folder: DataFolder) -> None:
+def vet_splits(splits: Sequence[Split], folder: DataFolder) -> None:
     """Each language's round trip is tried once, on its largest set."""
     tried = set()
     for split in sorted(splits, key=lambda split: -split.size):
+        if split.name != "train":
+            _warn_of_empty_sides(split)
         rows = list(islice(split.rows(), 0, None, -(-split.size // _SAMPLE_ROWS)))
         sides = [[normalize(row[side]) for row in rows] for side in (0, 1)]
         _warn_of_swap(split, sides)
@@ -26,6 +28,17 @@ def warn_from_samples(splits: Sequence[Split], folder: DataFolder) -> None:
             if language not in tried:
                 tried.add(language)
                 _warn_of_damage(split, language, sentences, folder)
+
+
+def _warn_of_empty_sides(split: Split) -> None:
+    """Only training data is cleaned, so a table's title or an untranslated row is still there."""
+    rows = enumerate(split.rows(), 1)
+    if lopsided := [(n, row) for n, row in rows if bool(row[0].strip()) != bool(row[1].strip())]:
+        number, row = lopsided[0]
+        logger.warning(
+            f"{split.stem} has {len(lopsided):,} pair(s) with one side empty, which count in its "
+            f"scores; the first is pair {number}, {(row[0].strip() or row[1])[:70]!r}"
+        )
 
 
 def _warn_of_swap(split: Split, sides: list[list[str]]) -> None:

@@ -57,6 +57,7 @@ def test_each_rule_drops_its_training_pairs_and_test_sets_lose_nothing(tmp_path)
     assert report == {"read": 48, **dropped, "held_out": 0, "kept": 40}
     assert ["overlap", "2"] in [line.split() for line in result.stdout.splitlines()]
     assert len(stored(tmp_path / "out", "news")) == 3
+    assert "news.en-de has 1 pair(s) with one side empty" in result.stderr
     assert (tmp_path / "out/raw/news.en-de.ref0").read_text() == lines(de for _, de in held)
 
 
