@@ -6,6 +6,7 @@ Members are read where they are and never unpacked, so no archive can write anyw
 import io
 import os
 import posixpath
+import re
 import stat
 import sys
 import tarfile
@@ -117,7 +118,9 @@ def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
     with ExitStack() as stack:
         raw = stack.enter_context(_open_raw(path, stack))
         stream: Any = io.BufferedReader(_Unpacking(raw, path), _BUFFER_BYTES)
-        unpacked: Any = xopen(stream, "rb", threads=0)
+        # xopen takes any text that begins with "BZh" for bzip2, which has a digit there.
+        is_text = re.match(rb"BZh\D", stream.peek())
+        unpacked: Any = stream if is_text else xopen(stream, "rb", threads=0)
         if unpacked is not stream:
             stream = io.BufferedReader(
                 _Unpacking(stack.enter_context(unpacked), path), _BUFFER_BYTES

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -107,7 +108,6 @@ class CTranslate2Engine(Engine):
     """CTranslate2, on a folder from `deepnet export`."""
 
     def __init__(self, folder: DataFolder, asked: Languages, decoding: Decoding) -> None:
-        self.decoding, self._options = decoding, _ctranslate2_options(decoding)
         ctranslate2, exported = import_ctranslate2(), ExportedModel.open(folder.path)
         exported.require_unchanged(folder.path)
         self.languages = direction(folder.path, list(exported.directions), asked)
@@ -115,6 +115,9 @@ class CTranslate2Engine(Engine):
             raise ConfigError(f"an export translates only the trained directions, and not {pair}")
         self._source_tags, self._target_tags = exported.directions[pair]
         self.source_dictionary = Dictionary.load(str(folder.dictionary_path(self.languages[0])))
+        self._all_tags = {tag for tags in exported.directions.values() for tag in chain(*tags)}
+        targets = Dictionary.load(str(folder.dictionary_path(self.languages[1])))
+        self.decoding, self._options = decoding, _ctranslate2_options(decoding, len(targets))
         self.max_source_positions = exported.max_source_positions
         self.max_target_positions = exported.max_target_positions
         self.draws_by_batch = "sampling" in decoding.fairseq_options
@@ -139,20 +142,16 @@ class CTranslate2Engine(Engine):
             return_scores=True,
             **self._options,
         )
-        beams = (zip(result.hypotheses, result.scores, strict=True) for result in results)
-        return [
-            [
-                Hypothesis(" ".join(pieces[len(tags) :]), score, len(pieces))
-                for pieces, score in beam
-            ]
-            for beam in beams
-        ]
+        return [list(map(self._hypothesis, result.hypotheses, result.scores)) for result in results]
+
+    def _hypothesis(self, tokens: list[str], score: float) -> Hypothesis:
+        pieces = " ".join(token for token in tokens if token not in self._all_tags)
+        return Hypothesis(pieces, score, len(tokens))
 
 
-def _ctranslate2_options(decoding: Decoding) -> dict[str, Any]:
+def _ctranslate2_options(decoding: Decoding, vocabulary_size: int) -> dict[str, Any]:
     """fairseq's options under CTranslate2's names. One that it lacks is refused."""
     given = dict(decoding.fairseq_options)
-    given.pop("seed", None)
     options = {
         "beam_size": decoding.beam,
         "num_hypotheses": decoding.beam,
@@ -163,16 +162,19 @@ def _ctranslate2_options(decoding: Decoding) -> dict[str, Any]:
     if given.get("unkpen") in (0, math.inf):
         options["disable_unk"] = given.pop("unkpen") > 0
     if given.pop("sampling", False):
-        share = given.pop("sampling_topp", -1)
+        given.pop("seed", None)
+        share, count = given.pop("sampling_topp", -1), given.pop("sampling_topk", -1)
         options |= {
             # As in fairseq, the beam is then the number of samples.
             "beam_size": 1,
-            "sampling_topk": max(0, given.pop("sampling_topk", 0)),
+            "num_hypotheses": 1 if count == 1 else decoding.beam,
+            "sampling_topk": count if 0 < count < vocabulary_size else 0,
             "sampling_topp": share if 0 < share < 1 else 1,
             "sampling_temperature": given.pop("temperature", 1),
         }
     for name in given:
-        limit = {"unkpen": ", except as --unkpen inf", "temperature": ", except with --sampling"}
+        limit = dict.fromkeys(("temperature", "seed"), ", except with --sampling")
+        limit["unkpen"] = ", except as --unkpen inf"
         raise ConfigError(
             f"{flag(name)} is for checkpoints, and not for a CTranslate2 export"
             + limit.get(name, "")

@@ -3,6 +3,7 @@
 import math
 import os
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -13,6 +14,8 @@ from support.commands import generate, refusal, run, warm_path, words
 from support.corpus import lines, pairs
 from support.formats import WRITERS, compressed, content_of
 
+from deepnet_fairseq.corpus.reading.reader import Reader
+from deepnet_fairseq.corpus.reading.records import Request, Role
 from deepnet_fairseq.inference.strategies import RepeatBlocker, SeededSampling
 
 SOURCE = lines(en for en, _ in pairs(11))
@@ -106,8 +109,9 @@ def test_a_seed_repeats_the_samples(translate):
     )
     assert [row[2] for row in one] == [row[2] for row in again] != [row[2] for row in other]
     assert all(float(a[1]) >= float(b[1]) for a, b in zip(one[::2], one[1::2], strict=True))
+    assert rows(run(*translate, SAMPLING, "--sampling-topk 9999", stdin=SOURCE)) == one
     greedy = run(*translate, "--beam 1", stdin=SOURCE).stdout
-    flags = "--beam 1 --sampling --temperature 3 --sampling-topk 1"
+    flags = "--sampling --temperature 3 --sampling-topk 1"
     assert run(*translate, flags, stdin=SOURCE).stdout == greedy
 
 
@@ -155,6 +159,7 @@ def test_what_an_engine_lacks_and_other_mistakes_are_named(engines):
     for flags, cause in {
         "--unkpen 2": "--unkpen is for checkpoints",
         "--temperature 2": "except with --sampling",
+        "--seed 2": "--seed is for checkpoints",
         "--diverse-beam-groups 5": "--diverse-beam-groups is for checkpoints",
         "--sampling-topp 0.5": "--sampling-topp needs --sampling",
         "--nbest 6": "--nbest 6 needs a --beam",
@@ -166,3 +171,16 @@ def test_what_an_engine_lacks_and_other_mistakes_are_named(engines):
         assert cause in refusal(*engines["export"], flags)
     allowed = run(*engines["export"], f"--unkpen {math.inf}", stdin="two six.")
     assert allowed.stdout == "zwei sechs.\n"
+
+
+@pytest.mark.parametrize(
+    "first", [" ", "English, German", "<!-- note -->", "<url>x</url>", "<!DOCTYPE html> is", "BZh."]
+)
+def test_no_first_line_of_text_holds_up_a_pipe_or_makes_it_a_table(first, tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    descriptor = os.open(pipe, os.O_RDWR)
+    rows = Reader(pipe, Request((Role.SOURCE,), "en", "de")).rows()
+    with ThreadPoolExecutor(1) as thread, os.fdopen(descriptor, "wb", 0) as writer:
+        for line in (first, "two, six."):
+            writer.write(f"{line}\n".encode())
+            assert thread.submit(next, rows).result(timeout=120) == (line,)

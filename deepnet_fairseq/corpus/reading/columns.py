@@ -94,7 +94,10 @@ def _by_order(width: int, request: Request) -> list[int]:
             "it has one column, and a source and a target are wanted; give a table, or a pair of "
             "files as a prefix or as SOURCE,TARGET"
         )
-    raise ColumnError(f"it has {width} columns and no header; choose with {request.flag}")
+    raise ColumnError(
+        f"it has {width} columns and no header; choose with {request.flag}, or name it *.txt if "
+        "each line is one text"
+    )
 
 
 def _by_heading(columns: Columns, cells: Sequence[Any], request: Request) -> list[int]:
@@ -104,6 +107,11 @@ def _by_heading(columns: Columns, cells: Sequence[Any], request: Request) -> lis
         if column.role not in _NOT_TEXT or (column.language and not headings.is_identifier(cell))
     ]
     found = {role: _for_role(columns, texts, role, request) for role in request.roles}
+    for role, language in ((role, request.language(role)) for role in found):
+        # An "id" with no rival is Indonesian even if this row has only a number there.
+        if language and not found[role] and role is not Role.HYPOTHESIS:
+            doubtful = [place for place, c in enumerate(columns) if c.role is Role.METADATA]
+            found[role] = _in_language(columns, doubtful, language)
     # Headings such as sentence1 and sentence2 say no more than the order does.
     unspecific = [place for place in texts if columns[place].role is Role.TEXT]
     lacking = [role for role, places in found.items() if not places]

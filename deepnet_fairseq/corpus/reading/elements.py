@@ -69,7 +69,15 @@ def text_of(element: Any) -> str:
     """With the text of inline elements, but not their codes."""
     parts = [element.text or ""]
     for child in element:
-        if isinstance(child.tag, str) and local_name(child) not in _CODES:
+        if _is_line_break(child):
+            parts.append(" ")
+        elif local_name(child) not in _CODES:
             parts.append(text_of(child))
         parts.append(child.tail or "")
     return "".join(parts)
+
+
+def _is_line_break(code: Any) -> bool:
+    """Dropping it would join two words."""
+    is_typed = any(code.get(name, "").endswith("lb") for name in ("ctype", "type", "subType"))
+    return is_typed or (local_name(code) in _CODES and (code.text or "").lower().startswith("<br"))

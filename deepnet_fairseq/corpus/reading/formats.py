@@ -25,15 +25,18 @@ _PARQUET = b"PAR1\x15"
 _ZIP = b"PK\x03\x04"
 _DECLARED_ENCODING = re.compile(rb"""\s*<\?xml[^>]*encoding=["'](?!utf)([\w-]+)""", re.I)
 _PROLOG = re.compile(r"(\s*(<\?.*?\?>|<!--.*?-->|<!doctype[^[>]*(\[.*?\]\s*)?>))*\s*", re.I | re.S)
-_DECLARATION = re.compile(r"<(\?xml|!doctype)\s", re.I)
-# A tag that only begins a sentence, as a placeholder does, has no attribute and no tag after it.
+_ROOTS = "tmx|xliff|dataset|mteval|(?:src|ref|tst)set|doc|seg"
+_DECLARATION = re.compile(rf"<(\?xml|!doctype\s+({_ROOTS}))\s", re.I)
+# A tag that only begins a sentence, as a placeholder does, is followed by text and by no </seg>.
 _ROOT = re.compile(
-    r"<(?:\w+:)?(tmx|xliff|dataset|mteval|(?:src|ref|tst)set|doc|seg)"
-    r"(?:\s+[\w:.-]+\s*=|\s*>\s*<(?!\1>)|>.*</\1>)",
-    re.I,
+    rf"<(?:\w+:)?({_ROOTS})"
+    r"(?:\s+[\w:.-]+\s*=[^>]*(?:>[ \t\r]*(?:<|\n|\Z)|\Z)|\s*>\s*<(?!\1>)|\b[^>]*>.*?</seg>)",
+    re.I | re.S,
 )
-_LONE_TAG = re.compile(r"(<(tmx|xliff|dataset|mteval|\w{3}set|doc)\b[^>]*>|<url>.+</url>)\s*")
-_TALKS = re.compile(r"(<doc\b[^>]*>\s*)?<url>.+</url>\s*<(keywords|speaker|talkid|title)>")
+_SEGMENT = re.compile(r"<seg\s+id\s*=", re.I)
+_TALKS = re.compile(
+    r"(<doc\b[^>]*>\s*)?<url>.+</url>\s*<(keywords|speaker|talkid|title|description)>"
+)
 _XML_READERS = {"tmx": read_tmx, "xliff": read_xliff, "dataset": read_wmt_xml}
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 
@@ -55,11 +58,12 @@ def open_text(
         return read_xml(chain([text], blocks), name)
     blocks = chain([head], blocks)
     is_talks = path.name.startswith("train.tags.") or _TALKS.match(text)
-    if not is_talks and (root or _DECLARATION.match(text)):
+    if not is_talks and (root or _DECLARATION.match(text) or _SEGMENT.match(text)):
         return read_sgml(blocks, name, request, order)
     lines, first_line = split_lines(blocks, name), text.partition("\n")[0].rstrip()
     must_be_table = len(request.roles) > 1 or bool(request.columns)
-    if suffix in _JSON_SUFFIXES or _is_json(first_line, request, must_be_table):
+    is_named_json = suffix in _JSON_SUFFIXES and (must_be_table or text.startswith(tuple('{["')))
+    if is_named_json or _is_json(first_line, request, must_be_table):
         return read_json_lines(lines, name)
     if must_be_table or suffix in (".tsv", ".csv") or starts_with_header(first_line, request):
         return read_delimited(lines, name, suffix, request)
@@ -83,18 +87,12 @@ def _after_prolog(text: str) -> str:
 
 
 def _head(blocks: Iterator[str]) -> str:
-    """Through the first line, and further only while that may be the start of markup."""
+    """Through the first line, or after XML's declaration through the root's tag."""
     head = ""
     for block in blocks:
         head += block
         text = head.lstrip("\ufeff \t\r\n")
-        rest = _after_prolog(text)
-        if _DECLARATION.match(text):
-            is_enough = bool(_ROOT.match(rest))
-        elif text:
-            is_enough = "\n" in rest and not _LONE_TAG.fullmatch(rest)
-        else:
-            is_enough = head in ("\n", "\r\n")
+        is_enough = _ROOT.match(_after_prolog(text)) if _DECLARATION.match(text) else "\n" in head
         if is_enough or len(head) >= _HEAD_CHARACTERS:
             break
     return head

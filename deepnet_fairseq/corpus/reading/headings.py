@@ -36,6 +36,8 @@ def column(name: str) -> Column:
     """Reads headings such as de, German text, sourceString, ref2, translation.de and doc_id."""
     # Hugging Face's column of that name holds the source too.
     heading = re.sub(r"(?i)^translation\.(?=\D)", "", name.strip())
+    if heading != name.strip() and languages.parse(heading):
+        return Column(name, None, heading, heading)
     if not could_be_heading(heading):
         return Column(name)
     words = [word.lower() for word in _WORD_BREAK.split(heading) if word]
@@ -63,7 +65,11 @@ def column(name: str) -> Column:
 def could_be_heading(cell: str) -> bool:
     """A few words that don't end as a sentence does."""
     is_short = len(cell) <= _LONGEST_HEADING and len(cell.split()) <= 4
-    return is_short and not _SENTENCE_END.search(cell.strip())
+    return is_short and not ends_a_sentence(cell)
+
+
+def ends_a_sentence(cell: str) -> bool:
+    return _SENTENCE_END.search(cell.strip()) is not None
 
 
 def is_number(cell: Any) -> bool:

@@ -66,10 +66,17 @@ def _flatten(row: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
     for key, value in row.items():
         if isinstance(value, dict):
             yield from _flatten(value, f"{prefix}{key}.")
-        elif not isinstance(value, list):
-            yield f"{prefix}{key}", value
-        elif value and isinstance(value[0], str):
+        elif isinstance(value, list) and _are_sentences(key, value):
             yield from ((f"{prefix}{key}.{n}", text) for n, text in enumerate(value, 1))
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _are_sentences(key: str, items: list[Any]) -> bool:
+    """As against one sentence's tokens."""
+    if not all(isinstance(item, str) for item in items):
+        return False
+    return len(items) < 2 or key.lower().startswith("ref") or any(" " in item for item in items)
 
 
 def read_parquet(stream: IO[bytes], name: str) -> Table:

@@ -87,6 +87,8 @@ class Picker:
                 value = value.decode(self._request.encoding or "utf-8")
             except UnicodeDecodeError:
                 raise RowError("a cell is bytes, and not text; --encoding may help") from None
+        elif isinstance(value, bool | list):
+            raise RowError(f"{str(value)[:40]} is not a sentence")
         elif not isinstance(value, str):
             is_missing = value is None or (isinstance(value, float) and math.isnan(value))
             value = "" if is_missing else str(value)

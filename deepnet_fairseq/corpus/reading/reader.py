@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice, tee
+from itertools import chain, islice, repeat, tee
 from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
@@ -38,6 +38,7 @@ class Reader:
         self._strict, self._order = strict, order or DocumentOrder()
         # The names of the columns of the first row, once that has been read.
         self.chosen: list[str] = []
+        self._width = 0
 
     def rows(self) -> Iterator[Row | None]:
         with open_bytes(self._path) as stream:
@@ -49,22 +50,27 @@ class Reader:
             else:
                 rows = self._table_rows(found)
                 sample = list(islice(rows, SAMPLE_LINES))
-                self._refuse_numbers([row for row in sample if row])
+                # Two columns leave no room for an id, so a user who names them means them.
+                if not (self._request.columns and self._width == 2):
+                    self._refuse_metadata([row for row in sample if row])
                 yield from chain(sample, rows)
 
     def _table_rows(self, table: Table) -> Iterator[Row | None]:
         picker = Picker(table, self._name, self._request)
-        first_fault, faults = "", 0
+        first_fault, faults, gaps = "", 0, 0
+        # One side alone must stay in step with the other, which is read apart.
+        keeps_gaps = table.is_sparse and len(self._request.roles) == 1
         for record in table.records:
             try:
                 row = picker.row(record)
-                self.chosen = picker.chosen
+                self.chosen, self._width = picker.chosen, len(record.columns)
                 if self._strict and len(row) != len(self.chosen):
                     raise RowError(f"{len(row)} texts, where the first row has {len(self.chosen)}")
             except (AbsentColumnError, RowError) as error:
                 fault = f"{table.unit} {record.number}: {error}"
                 first_fault, faults = first_fault or fault, faults + 1
                 if table.is_sparse:
+                    gaps += keeps_gaps
                     continue
                 if self._strict:
                     raise DataError(f"{self._name}, {fault}") from None
@@ -72,19 +78,26 @@ class Reader:
                     break
                 yield None
             else:
+                if gaps:
+                    yield from repeat(("",) * len(row), gaps)
+                    gaps = 0
                 yield row
         if faults and not self.chosen:
             raise DataError(f"{self._name} has no usable row; {first_fault}")
+        yield from repeat(("",) * len(self.chosen), gaps)
         if faults:
-            logger.warning(f"{self._name}: left out {faults:,} row(s), the first at {first_fault}")
+            done = (
+                f"took {faults:,} row(s) as empty" if keeps_gaps else f"left out {faults:,} row(s)"
+            )
+            logger.warning(f"{self._name}: {done}, the first at {first_fault}")
 
-    def _refuse_numbers(self, sample: list[Row]) -> None:
+    def _refuse_metadata(self, sample: list[Row]) -> None:
         """However a column was chosen, ids and scores are not text to train on."""
         for name, cells in zip(self.chosen, zip(*sample, strict=False), strict=False):
-            if headings.kind_of_metadata(cells) == "numbers":
+            if kind := headings.kind_of_metadata(cells):
                 raise DataError(
-                    f"{self._name}: column {name} holds numbers, such as {cells[0]!r}; choose "
-                    f"others with {self._request.flag}, or give text like this as a pair of files"
+                    f"{self._name}: column {name} holds {kind}, such as {cells[0][:40]!r}; choose "
+                    f"with {self._request.flag}, or give text like this as a pair of files"
                 )
 
 

@@ -22,9 +22,7 @@ _ATTRIBUTE = re.compile(r"""(\w+)\s*=\s*(?:"([^"]*)"|'([^']*)'|(\S+))""")
 _ESCAPED = re.compile(r"<!\[CDATA\[(.*?)\]\]>|&(?:amp|lt|gt|quot|apos|#\d+|#x[\da-fA-F]+);", re.S)
 _SETS = {"srcset": Role.SOURCE, "refset": Role.REFERENCE, "tstset": Role.HYPOTHESIS}
 _TALK_TEXT = re.compile(r"<(title|description)>(.*)</\1>")
-_TALK_METADATA = re.compile(
-    r"<(url|keywords|speaker|talkid|reviewer|translator)\b[^>]*(>.*</\1>|/>)|</?doc\b[^>]*>"
-)
+_TALK_METADATA = re.compile(r"</?(doc|url|keywords|speaker|talkid|reviewer|translator)\b[^>]*>.*")
 
 
 def talk_lines(lines: Iterable[str]) -> Iterator[str]:

@@ -24,7 +24,7 @@ ENGLISH, GERMAN = zip(*ROWS, strict=True)
         "<seg> marks it",
         "<dataset> is in",
     ]
-    + ["<!-- a comment -->", "<b>Bold</b>"],
+    + ["<!-- a comment -->", "<b>Bold</b>", '<dataset id="3"> is a tag'],
 )
 def test_a_first_line_that_begins_with_a_tag_is_text(first):
     rows = [(first, first), *ROWS, ("<url>", "<url>")]
@@ -50,6 +50,19 @@ def test_sgml_with_bare_ampersands_and_several_references():
         read("t.en.sgm")
 
 
+@pytest.mark.parametrize("form", ["<DOC>\nTitle\n<seg id=1>{}</seg>\n</DOC>", "<seg>\n{}\n</seg>"])
+def test_loose_sgml(form):
+    assert read(write_pair(Path("c"), [(form.format("one"), form.format("eins"))])) == [
+        ("one", "eins")
+    ]
+
+
+def test_the_sides_of_a_memory_stay_in_step_when_read_apart():
+    content = tmx(ROWS).replace('"de-DE"', '"fr"', 1).replace('"en-US"><seg>She', '"fr"><seg>She')
+    Path("t.tmx").write_text(content)
+    assert read("t.tmx,t.tmx") == [(ENGLISH[0], ""), ("", GERMAN[1]), ROWS[2]]
+
+
 def test_documents_are_matched_by_name():
     first = '<doc docid="a"><seg id="1">{}</seg></doc>'
     second = '<doc docid="b"><seg id=1>{}</seg></doc>'
@@ -72,7 +85,7 @@ def test_a_memory_with_formatting_codes_and_more_languages(caplog):
           Nacht.</seg></tuv></tu>
         <tu><tuv xml:lang="en"><seg>Alone.</seg></tuv></tu>
         <tu><tuv xml:lang="en-US"><seg><![CDATA[Salt & pepper]]></seg></tuv>
-          <tuv xml:lang="de-AT"><seg>Salz &#38; Pfeffer<ph>&lt;br/&gt;</ph></seg></tuv></tu>
+          <tuv xml:lang="de-AT"><seg>Salz &#38;<ph>&lt;br/&gt;</ph>Pfeffer</seg></tuv></tu>
         </body></tmx>"""
     assert read_content("t.tmx", content) == [ROWS[0], ROWS[2]]
     assert "left out 1 row(s), the first at line 6" in caplog.text
@@ -82,7 +95,7 @@ def test_a_memory_with_formatting_codes_and_more_languages(caplog):
 
 def test_xliff_without_suggestions_and_placeholders():
     more = """<group><trans-unit><source>Good <g id="1">night</g>.<x id="2"/></source>
-        <target>Gute <mrk mtype="seg">Nacht</mrk>.</target>
+        <target>Gute<x ctype="lb"/><mrk mtype="seg">Nacht</mrk>.</target>
         <alt-trans><source>Good day.</source><target>Guten Tag.</target></alt-trans></trans-unit>
         <trans-unit><source>Copy.</source><target state="needs-translation">Copy.</target>
         </trans-unit><trans-unit><source>To do.</source></trans-unit></group><group translate="no">

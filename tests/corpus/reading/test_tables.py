@@ -3,6 +3,7 @@
 import csv
 import json
 import logging
+import re
 import sys
 
 import pytest
@@ -27,6 +28,7 @@ def table(header, template="{en}\t{de}", rows=ROWS):
         (" DEUTSCH \tenglisch", "{de}\t{en}"),
         ("deu_Latn\teng_Latn", "{de}\t{en}"),
         ("German (Germany)\tEnglish text", "{de}\t{en}"),
+        ("en\tde", "{en}\t{de}\t0.{n}"),
         ("id\ten\tde", "{n}\t{en}\t{de}"),
         ("\ten\tde", "{n}\t{en}\t{de}"),
         ("en\tde", "{n}\t{en}\t{de}"),
@@ -57,6 +59,7 @@ def test_the_header_finds_the_columns(header, template):
         ("", "news\t{en}\t{de}", "column 1 holds labels"),
         ("en\tde_DE\tde_CH", "{en}\t{de}\t{de}", "2 columns could be the target"),
         ("en\ten\tde", "{en}\t{en}\t{de}", "2 columns could be the source"),
+        ("English sentence (from the web page)\tGerman", "{en}\t{de}", "as the source"),
         ("en\tSatz", "{en}\t{de}", "no column is named as the target, de"),
         ("fr\tes", "{en}\t{de}", "no column is named as the source, en"),
         ("nummer\tvorher\tnachher", "{n}\t{en}\t{de}", "among 'nummer', 'vorher', 'nachher'"),
@@ -71,6 +74,7 @@ def test_a_doubtful_choice_is_refused(header, template, cause):
 @pytest.mark.parametrize(
     "first",
     [("Hi", "Hallo"), ("No", "Nein"), ("one", "eins"), ("English.", "Deutsch."), ("Run", "Lauf")]
+    + [("German", "Deutsch")]
     + [("Source", "Die Quelle ist versiegt."), ("German shepherd", "Deutscher Schäferhund")],
 )
 def test_a_first_pair_is_not_taken_for_a_header(first):
@@ -92,6 +96,23 @@ def test_a_first_pair_is_not_taken_for_a_header(first):
 )
 def test_languages_that_are_easily_confused(pair, header):
     assert read_content("t.tsv", table(header, "{n}\t{de}\t{en}"), pair=pair) == ROWS
+
+
+def test_a_number_in_the_first_row_does_not_hide_indonesian():
+    rows = [("2020", "2020"), *ROWS]
+    assert read_content("t.tsv", table("id\ten", rows=rows), pair=("id", "en")) == rows
+
+
+def test_pairs_above_a_row_like_a_header_are_kept(caplog):
+    rows = [*ROWS, ("English", "German"), *ROWS]
+    assert read_content("t.tsv", table("", rows=rows)) == rows
+    assert "['English', 'German'] is read as text" in caplog.text
+
+
+def test_numbers_are_text_only_if_named_and_the_table_has_no_other_columns():
+    assert read_content("t.tsv", "1\tone\n2\ttwo", columns=(1, 2)) == [("1", "one"), ("2", "two")]
+    with pytest.raises(DataError, match="column 1 holds ids"):
+        read_content("t.tsv", table("", "doc-{n}\t{en}\t{de}"), columns=(1, 2))
 
 
 def test_columns_by_name_or_number():
@@ -147,6 +168,14 @@ def test_quotation_marks_in_prose_are_text(rows):
     assert read_content("t.tsv", table("", rows=rows)) == rows
 
 
+@pytest.mark.parametrize("first", [("Stray", "TAB\there"), ('"Say ""no"""', "Sag nein")])
+def test_a_quotation_over_two_rows_is_never_one_cell(first):
+    dialogue = [('"I will go.', "„Ich gehe."), ('And stay."', "Und bleibe.“"), ('"Open', 'zu"')]
+    for gap in (3, 1200):
+        content = table("", rows=[*ROWS[::2], first, *pairs(gap), *dialogue])
+        assert read_content("t.tsv", content, strict=False)[3:] == [*pairs(gap), *dialogue]
+
+
 def test_quoted_cells_are_found_however_late():
     early = pairs(1500)
     content = delimited([*early, ("Good\nnight.", "Gute\tNacht."), *ROWS], None, delimiter="\t")
@@ -164,6 +193,8 @@ def test_excel_quotes_commas_in_a_tsv():
     [
         ("t.tsv", "one\thalf\teins\ntwo\tzwei\nthree\tdrei\n", "line 1: 3 columns, not 2"),
         ("t.tsv", "en\tde\none\ntwo\tzwei\nthree\tdrei\n", "line 2: 1 column"),
+        ("t.tsv", "en\tde\tnote\no\tne\teins\ntwo\tzwei\nthree\tdrei\nfour\tvier", "line 2: 3 col"),
+        ("t.jsonl", '{"en": "a", "de": ["b", "c"]}\n["two", "zwei"]', "line 1: .* not a sentence"),
         ("t.csv", 'en,de\n"one,eins\ntwo,zwei\nthree,drei\n', "line 2: a quotation mark"),
         ("t.csv", "en,de\none, two,eins\ntwo,zwei\nthree,drei\n", "line 2: 3 columns"),
         ("t.jsonl", '{"en": "one\n["two", "zwei"]\n["three", "drei"]\n', "line 1: not JSON"),
@@ -172,8 +203,8 @@ def test_excel_quotes_commas_in_a_tsv():
     ],
 )
 def test_a_broken_row_never_makes_a_wrong_pair(name, content, cause, caplog):
-    assert read_content(name, content, strict=False) == [None, ("two", "zwei"), ("three", "drei")]
-    assert cause in caplog.text
+    assert read_content(name, content, strict=False)[:2] == [None, ("two", "zwei")]
+    assert re.search(cause, caplog.text)
     with pytest.raises(DataError, match=f"{name}, {cause}"):
         read_content(name, content)
 
@@ -225,6 +256,11 @@ def test_each_side_may_be_a_table_or_text_that_looks_like_one(tmp_path):
         read("a.csv,b.csv")
     (tmp_path / "b.csv").write_text(delimited(ROWS))
     assert read("a.csv,b.csv") == ROWS
+    rows = [*pairs(1100), ("Late, comma.", "Spät.")]
+    for names in (("d.csv", "d.tsv"), ("e.json", "e.txt")):
+        for name, side in zip(names, zip(*rows, strict=True), strict=True):
+            (tmp_path / name).write_text(lines(side))
+        assert read(",".join(names)) == rows
     rows = [("English, please.", '{"intent": "switch"}'), ("PAR1 binds.\tYes", "{}")]
     for name, side in zip(("c.en", "c.de"), zip(*rows, strict=True), strict=True):
         (tmp_path / name).write_text(lines(side))
