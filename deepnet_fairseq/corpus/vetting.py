@@ -1,6 +1,8 @@
 """Warnings about a corpus: text that segmenting damages, and swapped or empty sides."""
 
 import logging
+import os
+import re
 from collections.abc import Sequence
 from itertools import islice
 
@@ -12,7 +14,7 @@ from .text import normalize
 logger = logging.getLogger(__name__)
 
 _SAMPLE_ROWS = 1000
-_EXAMPLE_WORDS = 8
+_EXAMPLE_CHARACTERS = 60
 
 
 def vet_splits(splits: Sequence[Split], folder: DataFolder) -> None:
@@ -71,9 +73,11 @@ def _severity(old: str, new: str) -> tuple[bool, int]:
 
 
 def _excerpts(old: str, new: str) -> tuple[str, str]:
-    """From just before the first word that differs."""
-    words = old.split(), new.split()
-    same = next((n for n, (a, b) in enumerate(zip(*words, strict=False)) if a != b), 0)
-    start = max(0, same - 2)
-    first, second = (" ".join(side[start : start + _EXAMPLE_WORDS])[:80] for side in words)
-    return (first, second) if first != second else (old, new)
+    """From just before the first difference, and through the same characters of each."""
+    same = len(os.path.commonprefix([old, new]))
+    start = max(0, same - _EXAMPLE_CHARACTERS // 3)
+    shown = old[start : start + _EXAMPLE_CHARACTERS]
+    through = re.match(rf"(\s*\S){{0,{len(shown.replace(' ', ''))}}}", new[start:])
+    before, after = "…" * bool(start), "…" * (start + len(shown) < len(old))
+    changed = through[0] if through and after else new[start:]
+    return f"{before}{shown}{after}", f"{before}{changed}{after}"

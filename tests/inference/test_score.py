@@ -114,6 +114,8 @@ def test_one_file_can_hold_the_systems_and_the_references(score, tmp_path):
     assert "t.csv:hyp2" in run("deepnet score t.csv --ref t.csv", cwd=tmp_path).stdout
     for arguments in ("t.xml --ref t.xml", "t.csv --hyp-columns hyp2 --ref t.xml"):
         assert score(arguments)[0]["chrF"]["score"] == bad["chrF"]["score"]
+    (tmp_path / "two.csv").write_text(delimited(ROWS, ["reference", "de"]))
+    assert "2 columns could be" in refusal("deepnet score t.xml --ref two.csv -t de", cwd=tmp_path)
     assert "--hyp-columns" in refusal("deepnet score none.csv --ref none.csv -t de", cwd=tmp_path)
 
 

@@ -10,7 +10,7 @@ from . import headings
 from .records import Column, Request, Role
 
 Columns = Sequence[Column]
-_NOT_TEXT = (Role.METADATA, Role.SOURCE_LANGUAGE, Role.TARGET_LANGUAGE)
+_NOT_TEXT = (Role.METADATA, Role.LANGUAGE_PAIR, Role.SOURCE_LANGUAGE, Role.TARGET_LANGUAGE)
 _MOST_LISTED = 12
 
 
@@ -19,7 +19,11 @@ class ColumnError(DataError):
 
 
 class AbsentColumnError(ColumnError):
-    """No column holds a wanted text."""
+    """No column holds a wanted text. The `advice` is moot if other records have such a column."""
+
+    def __init__(self, cause: str, advice: str = "") -> None:
+        super().__init__(f"{cause}; {advice}" if advice else cause)
+        self.cause = cause
 
 
 def choose(columns: Columns, cells: Sequence[Any], request: Request) -> list[int]:
@@ -44,7 +48,13 @@ def label(columns: Columns, place: int) -> str:
 
 
 def _advice(columns: Columns, request: Request) -> str:
-    names = [repr(column.name) for column in columns if column.name]
+    names = [
+        f"{c.name!r} (in {c.language})"
+        if c.language and c.role not in (None, Role.METADATA)
+        else repr(c.name)
+        for c in columns
+        if c.name
+    ]
     listed = ", ".join(names[:_MOST_LISTED] + ["…"] * (len(names) > _MOST_LISTED))
     return f"choose among {listed or f'its {len(columns)} columns'} with {request.flag}"
 
@@ -68,7 +78,7 @@ def _given(columns: Columns, wanted: str | int, request: Request) -> int:
             raise ColumnError(f"{len(found)} columns fit {wanted!r}; {_advice(columns, request)}")
         if found:
             return found[0]
-    raise AbsentColumnError(f"it has no column {wanted!r}; {_advice(columns, request)}")
+    raise AbsentColumnError(f"it has no column {wanted!r}", _advice(columns, request))
 
 
 def _refuse_swap(chosen: Columns, request: Request) -> None:
@@ -107,11 +117,12 @@ def _by_heading(columns: Columns, cells: Sequence[Any], request: Request) -> lis
         if column.role not in _NOT_TEXT or (column.language and not headings.is_identifier(cell))
     ]
     found = {role: _for_role(columns, texts, role, request) for role in request.roles}
-    for role, language in ((role, request.language(role)) for role in found):
-        # An "id" with no rival is Indonesian even if this row has only a number there.
-        if language and not found[role] and role is not Role.HYPOTHESIS:
-            doubtful = [place for place, c in enumerate(columns) if c.role is Role.METADATA]
-            found[role] = _in_language(columns, doubtful, language)
+    for role, places in found.items():
+        places += (
+            _rivals(columns, cells, places, request)
+            if places
+            else _last_resort(columns, role, request)
+        )
     # Headings such as sentence1 and sentence2 say no more than the order does.
     unspecific = [place for place in texts if columns[place].role is Role.TEXT]
     lacking = [role for role, places in found.items() if not places]
@@ -121,13 +132,42 @@ def _by_heading(columns: Columns, cells: Sequence[Any], request: Request) -> lis
         language = request.language(role)
         what = f"the {role.value}" + (f", {language}" if language else "")
         if not places:
-            raise AbsentColumnError(f"no column is named as {what}; {_advice(columns, request)}")
+            raise AbsentColumnError(f"nothing is marked as {what}", _advice(columns, request))
         are_versions = len({columns[place].family for place in places}) == 1
-        if len(places) > 1 and role is not Role.HYPOTHESIS:  # noqa: SIM102
-            if role is Role.SOURCE or not are_versions:
-                rivals = _advice([columns[place] for place in places], request)
-                raise ColumnError(f"{len(places)} columns could be {what}; {rivals}")
+        may_be_several = role is Role.HYPOTHESIS or (role is Role.REFERENCE and are_versions)
+        if len(places) > 1 and not may_be_several:
+            rivals = _advice([columns[place] for place in places], request)
+            raise ColumnError(f"{len(places)} columns could be {what}; {rivals}")
     return [place for places in found.values() for place in places]
+
+
+def _rivals(
+    columns: Columns, cells: Sequence[Any], found: list[int], request: Request
+) -> list[int]:
+    """Columns that are as likely to be meant as the one found."""
+    first = columns[found[0]]
+    if first.name.strip().lower() == "source" and not first.language:
+        # After a column "text", it may say where that text is from.
+        earlier = zip(columns[: found[0]], cells, strict=False)
+        return [
+            place
+            for place, (column, cell) in enumerate(earlier)
+            if column.role is Role.TEXT and not headings.is_identifier(cell)
+        ]
+    if request.roles == (Role.REFERENCE,) and first.role is None:
+        # Beside a column "reference", one named for the language may be a system's.
+        return [p for p, c in enumerate(columns) if c.role is Role.REFERENCE and not c.language]
+    return []
+
+
+def _last_resort(columns: Columns, role: Role, request: Request) -> list[int]:
+    """With no rival, "output" is a pair's target, and "id" is Indonesian whatever its cell."""
+    names = [column.name.strip().lower() for column in columns]
+    if role is Role.REFERENCE and len(request.roles) > 1 and "output" in names:
+        return [names.index("output")]
+    doubtful = [place for place, column in enumerate(columns) if column.role is Role.METADATA]
+    language = request.language(role) if role is not Role.HYPOTHESIS else None
+    return _in_language(columns, doubtful, language) if language else []
 
 
 def _for_role(columns: Columns, texts: list[int], role: Role, request: Request) -> list[int]:

@@ -9,7 +9,7 @@ from ...errors import DataError
 from . import headings
 from .header import find_header, late_header, names_both_sides
 from .quoting import SAMPLE_LINES, Cells, single_cells, split_cells
-from .records import Column, Record, Request, Table
+from .records import Column, Record, Request, Role, Table
 
 logger = logging.getLogger(__name__)
 
@@ -109,6 +109,9 @@ def _records(rows: Iterator[Cells], name: str, request: Request) -> Iterator[Rec
 def _columns(header: list[str], rows: list[list[str]], request: Request) -> tuple[Column, ...]:
     width = _usual_width(rows)[0]
     if not any(cell.strip() and not cell.isdecimal() for cell in header):
+        # pandas numbers the columns that have no names, after a blank for its index.
+        if header[:1] == [""]:
+            return tuple(Column(cell, Role.TEXT if cell else Role.METADATA) for cell in header)
         return (Column(),) * width
     if width > len(header):
         first, *_, last = zip(*(cells for cells in rows if len(cells) == width), strict=True)

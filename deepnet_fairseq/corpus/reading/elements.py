@@ -9,6 +9,8 @@ from ...errors import DataError
 
 # In TMX and XLIFF these hold the formatting codes of the original document, and not its text.
 _CODES = ("bpt", "ept", "it", "ph", "ut")
+# Trados keeps tracked deletions in the text.
+_DELETED = "x-sdl-deleted"
 
 
 class _NothingOutside(etree.Resolver):
@@ -71,7 +73,7 @@ def text_of(element: Any) -> str:
     for child in element:
         if _is_line_break(child):
             parts.append(" ")
-        elif local_name(child) not in _CODES:
+        elif local_name(child) not in _CODES and child.get("mtype") != _DELETED:
             parts.append(text_of(child))
         parts.append(child.tail or "")
     return "".join(parts)

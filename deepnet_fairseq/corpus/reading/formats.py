@@ -53,19 +53,22 @@ def open_text(
     blocks = decode_blocks(stream, name, request.encoding or _declared_encoding(start))
     head = _head(blocks)
     text = head.lstrip("\ufeff \t\r\n")
-    root = _ROOT.match(_after_prolog(text))
+    is_named_table = suffix in (".tsv", ".csv")
+    root = None if is_named_table else _ROOT.match(_after_prolog(text))
     if root and (read_xml := _XML_READERS.get(root[1].lower())):
         return read_xml(chain([text], blocks), name)
     blocks = chain([head], blocks)
     is_talks = path.name.startswith("train.tags.") or _TALKS.match(text)
-    if not is_talks and (root or _DECLARATION.match(text) or _SEGMENT.match(text)):
+    if not (is_talks or is_named_table) and (
+        root or _DECLARATION.match(text) or _SEGMENT.match(text)
+    ):
         return read_sgml(blocks, name, request, order)
     lines, first_line = split_lines(blocks, name), text.partition("\n")[0].rstrip()
     must_be_table = len(request.roles) > 1 or bool(request.columns)
     is_named_json = suffix in _JSON_SUFFIXES and (must_be_table or text.startswith(tuple('{["')))
     if is_named_json or _is_json(first_line, request, must_be_table):
         return read_json_lines(lines, name)
-    if must_be_table or suffix in (".tsv", ".csv") or starts_with_header(first_line, request):
+    if must_be_table or is_named_table or starts_with_header(first_line, request):
         return read_delimited(lines, name, suffix, request)
     return talk_lines(lines) if is_talks else lines
 

@@ -18,13 +18,14 @@ _ROLES = {
     for word in words.split()
 }
 _LANGUAGE_OF = {Role.SOURCE: Role.SOURCE_LANGUAGE, Role.REFERENCE: Role.TARGET_LANGUAGE}
+_PAIR_HEADINGS = ("lp", "lang pair", "langpair", "language pair", "direction")
 _FILLERS = re.compile(r"(text|txt|sent|sentence|segment|seg|string|phrase|content|col|column)s?")
 _NUMBERING = re.compile(r"\d+|[a-z]")
 _METADATA = re.compile(
     r"id|uid|uuid|idx|index|key|no|nr|num|number|row|line|unnamed|#|score|prob|probability"
     r"|similarity|confidence|url|uri|doc|docid|len|length|label|domain|date|split|licen[cs]e"
 )
-_WORD_BREAK = re.compile(r"[\s_\-.:/()\[\]]+|(?<=[a-z])(?=[A-Z])|(?<=\D)(?=\d)")
+_WORD_BREAK = re.compile(r"[\s_\-.:/()\[\]]+|(?<=[a-z])(?=[A-Z])|(?<=\D)(?=\d)|(?<=\w{3})(?=lang)")
 _SENTENCE_END = re.compile(r"[!?。！？]$|(?<!\bNo)(?<!\bNr)\.$")
 _NUMBER = re.compile(r"[-+]?(\d[\d.,]*|\.\d+)([eE][-+]?\d+)?%?", re.ASCII)
 _IDENTIFIER = re.compile(r"(https?://|www\.)\S+|(?=\D*\d)[\w.:/#+-]*\w", re.ASCII)
@@ -51,6 +52,8 @@ def column(name: str) -> Column:
         return Column(name)
     if not rest:
         return Column(name, role or (Role.TEXT if named else None), None, family)
+    if " ".join(rest) in _PAIR_HEADINGS:
+        return Column(name, Role.LANGUAGE_PAIR)
     if rest[0] in ("lang", "language", "locale") and rest[1:] in ([], ["code"]):
         return Column(name, _LANGUAGE_OF.get(role or Role.METADATA, Role.METADATA))
     if _METADATA.fullmatch(rest[-1]) and rest not in (["id", "id"], ["no", "no"], ["nb", "no"]):

@@ -40,19 +40,36 @@ def read_xliff(blocks: Iterable[str], name: str) -> Table:
 def _xliff_records(units: Iterator[Any]) -> Iterator[Record]:
     for unit in units:
         if _inherited(unit, "translate") != "no":
-            segments = [unit] if local_name(unit) == "trans-unit" else unit.findall("{*}segment")
-            yield from map(_xliff_record, segments)
+            yield from (_xliff_record(unit, sides) for sides in _segments(unit))
 
 
-def _xliff_record(segment: Any) -> Record:
+def _segments(unit: Any) -> list[dict[str, Any]]:
+    """The "source" and "target" element, or None, of each of a unit's sentences."""
+    if local_name(unit) == "unit":
+        return [_sides(segment) for segment in unit.iterchildren("{*}segment")]
+    sources, targets = (
+        {mark.get("mid"): mark for mark in unit.iterfind(f"{{*}}{tag}//{{*}}mrk[@mtype='seg']")}
+        for tag in ("seg-source", "target")
+    )
+    if not (sources and targets):
+        return [_sides(unit)]
+    return [{"source": mark, "target": targets.get(number)} for number, mark in sources.items()]
+
+
+def _sides(segment: Any) -> dict[str, Any]:
+    return {tag: segment.find(f"{{*}}{tag}") for tag in _XLIFF_SIDES}
+
+
+def _xliff_record(unit: Any, sides: dict[str, Any]) -> Record:
     texts = {}
-    for side in segment.iterchildren("{*}source", "{*}target"):
-        role, *attributes = _XLIFF_SIDES[tag := local_name(side)]
-        if side.get("state") not in _UNTRANSLATED and (text := text_of(side)).strip():
-            language = side.get(_XML_LANG) or _inherited(segment, *attributes)
-            name = f"{tag}:{language}" if language else tag
-            texts[Column(name, Role(role), language, tag)] = text
-    return Record(segment.sourceline, tuple(texts), list(texts.values()))
+    for tag, side in sides.items():
+        if side is None or (tag == "target" and _inherited(side, "state") in _UNTRANSLATED):
+            continue
+        if (text := text_of(side)).strip():
+            role, *attributes = _XLIFF_SIDES[tag]
+            language = side.get(_XML_LANG) or _inherited(unit, *attributes)
+            texts[Column(f"{tag}:{language}" if language else tag, role, language, tag)] = text
+    return Record(unit.sourceline, tuple(texts), list(texts.values()))
 
 
 def _inherited(element: Any, *attributes: str) -> str | None:

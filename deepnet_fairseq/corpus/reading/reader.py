@@ -57,7 +57,8 @@ class Reader:
 
     def _table_rows(self, table: Table) -> Iterator[Row | None]:
         picker = Picker(table, self._name, self._request)
-        first_fault, faults, gaps = "", 0, 0
+        first: tuple[int, DataError] | None = None
+        faults = gaps = 0
         # One side alone must stay in step with the other, which is read apart.
         keeps_gaps = table.is_sparse and len(self._request.roles) == 1
         for record in table.records:
@@ -67,13 +68,12 @@ class Reader:
                 if self._strict and len(row) != len(self.chosen):
                     raise RowError(f"{len(row)} texts, where the first row has {len(self.chosen)}")
             except (AbsentColumnError, RowError) as error:
-                fault = f"{table.unit} {record.number}: {error}"
-                first_fault, faults = first_fault or fault, faults + 1
+                first, faults = first or (record.number, error), faults + 1
                 if table.is_sparse:
                     gaps += keeps_gaps
                     continue
                 if self._strict:
-                    raise DataError(f"{self._name}, {fault}") from None
+                    raise DataError(self._fault(table, *first)) from None
                 if faults >= SAMPLE_LINES and not self.chosen:
                     break
                 yield None
@@ -82,14 +82,20 @@ class Reader:
                     yield from repeat(("",) * len(row), gaps)
                     gaps = 0
                 yield row
-        if faults and not self.chosen:
-            raise DataError(f"{self._name} has no usable row; {first_fault}")
+        if first and not self.chosen:
+            raise DataError(self._fault(table, *first))
         yield from repeat(("",) * len(self.chosen), gaps)
-        if faults:
-            done = (
-                f"took {faults:,} row(s) as empty" if keeps_gaps else f"left out {faults:,} row(s)"
-            )
-            logger.warning(f"{self._name}: {done}, the first at {first_fault}")
+        if first:
+            outcome = "taken as empty" if keeps_gaps else "left out"
+            logger.warning(f"{self._fault(table, *first)}; {faults:,} row(s) are {outcome} in all")
+
+    def _fault(self, table: Table, number: int, error: DataError) -> str:
+        """Until some row has been read, an absent column is the whole file's fault."""
+        if not isinstance(error, AbsentColumnError):
+            return f"{self._name}, {table.unit} {number}: {error}"
+        if not self.chosen:
+            return f"{self._name}: {error}"
+        return f"{self._name}, {table.unit} {number}: {error.cause}"
 
     def _refuse_metadata(self, sample: list[Row]) -> None:
         """However a column was chosen, ids and scores are not text to train on."""

@@ -14,7 +14,8 @@ class Role(str, Enum):
     HYPOTHESIS = "system output"
     # Sentences under a heading, such as "text", that says no more.
     TEXT = "text"
-    # The language of a row's source or target.
+    # The language of a row's source, of its target, or of both, as in "de-en".
+    LANGUAGE_PAIR = "language pair"
     SOURCE_LANGUAGE = "source language"
     TARGET_LANGUAGE = "target language"
     METADATA = "metadata"

@@ -68,7 +68,7 @@ def test_resaved_files_give_the_same_pairs(name):
 def test_the_other_direction_and_another_language(name):
     content = content_of(name, ROWS)
     assert read_content(name, content, pair=("deu_Latn", "en")) == [row[::-1] for row in ROWS]
-    with pytest.raises(DataError, match="no column is named as the target, fr; .* --columns"):
+    with pytest.raises(DataError, match="nothing is marked as the target, fr; .* --columns"):
         read_content(name, content, pair=("en", "fr"), strict=False)
 
 

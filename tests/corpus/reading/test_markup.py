@@ -88,7 +88,7 @@ def test_a_memory_with_formatting_codes_and_more_languages(caplog):
           <tuv xml:lang="de-AT"><seg>Salz &#38;<ph>&lt;br/&gt;</ph>Pfeffer</seg></tuv></tu>
         </body></tmx>"""
     assert read_content("t.tmx", content) == [ROWS[0], ROWS[2]]
-    assert "left out 1 row(s), the first at line 6" in caplog.text
+    assert "line 6: nothing is marked as the target, de; 1 row(s) are left out" in caplog.text
     assert read_content("t.tmx", content, columns=(2, 3)) == [ROWS[0], ROWS[2]]
     assert "TMX has no numbered columns" in caplog.text
 
@@ -107,6 +107,15 @@ def test_xliff_without_suggestions_and_placeholders():
         <segment><source><pc id="1">Yes</pc>.</source><target>Ja.<ph id="2"/></target></segment>"""
     content = xliff_2(ROWS[:1]).replace("</unit>", f"{more}</unit>")
     assert read_content("t.xlf", content) == [ROWS[0], ("Yes.", "Ja.")]
+
+
+def test_xliff_with_segments_and_tracked_changes():
+    unit = """<trans-unit><source>Good night. Later.</source><seg-source><g>
+        <mrk mtype="seg" mid="1">Good night.</mrk> <mrk mtype="seg" mid="2">Later.</mrk></g>
+        </seg-source><target><mrk mtype="seg" mid="1">Gute <mrk mtype="x-sdl-deleted">Reise</mrk
+        ><mrk mtype="x-sdl-added">Nacht</mrk>.</mrk><mrk mtype="seg" mid="2"/></target>
+        </trans-unit></body>"""
+    assert read_content("t.sdlxliff", xliff_1([]).replace("</body>", unit)) == ROWS[:1]
 
 
 def test_wmt_xml_with_a_second_reference_and_a_test_suite(caplog):

@@ -37,6 +37,10 @@ def table(header, template="{en}\t{de}", rows=ROWS):
         ("Target\tSource", "{de}\t{en}"),
         ("source_id\tsourceString\ttarget_id\ttargetString", "{n}\t{en}\t{n}\t{de}"),
         ("src_lang\ttgt_lang\tsrc\ttgt", "de\ten\t{de}\t{en}"),
+        ("\t0\t1", "{n}\t{en}\t{de}"),
+        ("lp\tsrc\tmt\tref", "de-en\t{de}\tNo.\t{en}"),
+        ("sourceLang\ttargetlang\tsourceString\ttargetString", "de\ten\t{de}\t{en}"),
+        ("instruction\tinput\toutput", "Translate.\t{en}\t{de}"),
         ("idx\tsentence1\tsentence2", "{n}\t{en}\t{de}"),
         ("text\ttranslation\tlicense", "{en}\t{de}\tCC BY"),
         ("My corpus\n\nExported:\tyesterday\nen\tde", "{en}\t{de}"),
@@ -52,7 +56,8 @@ def test_the_header_finds_the_columns(header, template):
     ("header", "template", "cause"),
     [
         ("", "1.0{n}\t{en}\t{de}", "column 1 holds numbers"),
-        ("\t0\t1", "{n}\t{en}\t{de}", "column 1 holds numbers"),
+        ("text\ttranslation\tsource", "{en}\t{de}\tEuroparl", "2 columns could be the source"),
+        ("lp\tsrc\tref", "en-zh\t{en}\t{de}", "as the target, de; .*'ref' .in zh"),
         ("", "{en}\t{n}\t{de}", "column 2 holds numbers"),
         ("", "doc7-{n}\t{en}\t{de}", "column 1 holds ids"),
         ("", "http://a/x\thttp://b/y\t{en}\t{de}", "column 1 holds ids or addresses"),
@@ -60,8 +65,8 @@ def test_the_header_finds_the_columns(header, template):
         ("en\tde_DE\tde_CH", "{en}\t{de}\t{de}", "2 columns could be the target"),
         ("en\ten\tde", "{en}\t{en}\t{de}", "2 columns could be the source"),
         ("English sentence (from the web page)\tGerman", "{en}\t{de}", "as the source"),
-        ("en\tSatz", "{en}\t{de}", "no column is named as the target, de"),
-        ("fr\tes", "{en}\t{de}", "no column is named as the source, en"),
+        ("en\tSatz", "{en}\t{de}", "nothing is marked as the target, de"),
+        ("fr\tes", "{en}\t{de}", "nothing is marked as the source, en"),
         ("nummer\tvorher\tnachher", "{n}\t{en}\t{de}", "among 'nummer', 'vorher', 'nachher'"),
         ("en\tde", "{en}\t0.{n}", "column de holds numbers"),
     ],
@@ -74,7 +79,7 @@ def test_a_doubtful_choice_is_refused(header, template, cause):
 @pytest.mark.parametrize(
     "first",
     [("Hi", "Hallo"), ("No", "Nein"), ("one", "eins"), ("English.", "Deutsch."), ("Run", "Lauf")]
-    + [("German", "Deutsch")]
+    + [("German", "Deutsch"), ('<seg id="1">Hi</seg>', "Hallo")]
     + [("Source", "Die Quelle ist versiegt."), ("German shepherd", "Deutscher Schäferhund")],
 )
 def test_a_first_pair_is_not_taken_for_a_header(first):
@@ -198,14 +203,14 @@ def test_excel_quotes_commas_in_a_tsv():
         ("t.csv", 'en,de\n"one,eins\ntwo,zwei\nthree,drei\n', "line 2: a quotation mark"),
         ("t.csv", "en,de\none, two,eins\ntwo,zwei\nthree,drei\n", "line 2: 3 columns"),
         ("t.jsonl", '{"en": "one\n["two", "zwei"]\n["three", "drei"]\n', "line 1: not JSON"),
-        ("t.jsonl", '{"en": "one"}\n["two", "zwei"]\n["three", "drei"]\n', "line 1: no column"),
+        ("t.jsonl", '{"en": "one"}\n["two", "zwei"]', "nothing is marked as the target"),
         ("t.jsonl", '["\\ud83d", "x"]\n["two", "zwei"]\n["three", "drei"]\n', "line 1: half of"),
     ],
 )
 def test_a_broken_row_never_makes_a_wrong_pair(name, content, cause, caplog):
     assert read_content(name, content, strict=False)[:2] == [None, ("two", "zwei")]
     assert re.search(cause, caplog.text)
-    with pytest.raises(DataError, match=f"{name}, {cause}"):
+    with pytest.raises(DataError, match=f"{name}[,:] {cause}"):
         read_content(name, content)
 
 
