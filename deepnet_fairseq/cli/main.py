@@ -20,12 +20,15 @@ _COMMANDS = {
     "compare": "train a grid of methods and depths under one budget",
     "download": "fetch and verify corpora",
     "prepare": "turn raw parallel text into a data folder",
+    "adopt": "make a folder from fairseq-preprocess a data folder",
+    "import": "convert a checkpoint of fairseq, torchscale or the DLCL fork",
     "probe": "judge a training's risk from its first updates",
     "check": "judge a checkpoint",
     "report": "draw the curves and layers of runs",
     "checkpoints": "list a run's checkpoints, or repair them after a kill",
     "average": "average checkpoints",
-    "grow": "deepen a checkpoint",
+    "grow": "deepen a checkpoint, or shrink it",
+    "distill": "replace a data folder's training targets by a model's translations",
     "export": "write a model that needs no plugin",
     "translate": "translate raw text",
     "score": "score translations",
@@ -96,6 +99,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     # As an exception, a scheduler's SIGTERM lets unfinished files be removed.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:
+        if getattr(args, "user_dir", None):
+            import_module("..models.user_code", __package__).load_user_dir(args.user_dir)
         status = module.run(args) or 0
         sys.stdout.flush()
     except BrokenPipeError:

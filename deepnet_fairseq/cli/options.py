@@ -23,6 +23,11 @@ def add_output(parser: argparse.ArgumentParser, what: str) -> None:
     parser.add_argument("--out", "--output", type=Path, required=True, help=what)
 
 
+def add_user_dir(parser: argparse.ArgumentParser) -> None:
+    """For a command that builds a model. `main` loads the code before the command runs."""
+    parser.add_argument("--user-dir", help="the code of a method of your own")
+
+
 def positive(text: str) -> int:
     """A count of at least 1."""
     if not text.isdecimal() or int(text) < 1:

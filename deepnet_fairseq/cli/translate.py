@@ -9,8 +9,6 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from fairseq import utils
-
 from ..corpus.folder import DataFolder
 from ..corpus.locations import STANDARD_INPUT, exists, missing
 from ..corpus.reading.records import Request, Role
@@ -22,15 +20,9 @@ from ..inference.feeding import Shard, windows
 from ..inference.search import Decoding, Engine
 from ..inference.translate import Translation, Translator
 from ..models.config import flag
-from .options import add_encoding, add_length_cap, column, language, positive
+from .options import add_encoding, add_length_cap, add_user_dir, column, language, positive
 
 logger = logging.getLogger(__name__)
-
-
-def _folder(text: str) -> str:
-    if text != "deepnet_fairseq" and not Path(text).exists():
-        raise argparse.ArgumentTypeError(f"there is no {text}")
-    return text
 
 
 def _dictionary(text: str) -> dict[str, Any]:
@@ -73,7 +65,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="default: %(default)s",
     )
     add("--max-tokens", type=positive, help="the most source tokens in a batch")
-    add("--user-dir", type=_folder, help="the code of a method of your own")
+    add_user_dir(parser)
     add(
         "--precision",
         choices=("float32", "bfloat16", "float16"),
@@ -164,7 +156,6 @@ def _open_engine(args: argparse.Namespace) -> tuple[Engine, DataFolder]:
     }
     names = " ".join(_FAIRSEQ_OPTIONS).split()
     decoding = Decoding(**own, fairseq_options={n: getattr(args, n) for n in names if n in args})
-    utils.import_user_module(args)
     asked = args.source_lang, args.target_lang
     if folder:
         return CTranslate2Engine(data, asked, decoding), data
