@@ -7,7 +7,7 @@ soon as it is. So the layers in `nn` need no fairseq, and the lighter commands n
 import logging
 import warnings
 from importlib import import_module
-from types import ModuleType
+from typing import TYPE_CHECKING
 
 from .deferred import when_imported
 
@@ -28,10 +28,16 @@ def _register() -> None:
     import_module(".patches", __name__).apply()
 
 
-def __getattr__(name: str) -> ModuleType:
-    if name in ("models", "nn", "training"):
-        return import_module(f".{name}", __name__)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+if TYPE_CHECKING:
+    from .inference.translator import Translator as Translator
+else:
+
+    def __getattr__(name: str) -> object:
+        if name == "Translator":
+            return import_module(".inference.translator", __name__).Translator
+        if name in ("models", "nn", "training"):
+            return import_module(f".{name}", __name__)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 when_imported({"torch": _allow_checkpoint_types, "fairseq": _register})

@@ -1,44 +1,39 @@
-"""Deepening a trained model by copying its top layers (Li et al. 2020)."""
+"""A trained model at other depths: deeper by copying layers, or shallower by keeping some."""
 
-import re
+import logging
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
-
-from torch import Tensor
 
 from ..errors import ConfigError
 from ..files import require_other_file
 from ..models import stamp
-from ..models.stacks import stack_spec, validate
-from ..nn.combinations import COMBINATIONS
+from ..models.resizing import resize
+from ..models.stacks import validate
 from ..nn.spec import Side
 from .opening import require_ours
 from .storage import naming_failures, read_checkpoint, write_checkpoint
 from .vetting import own_stamps
 
-_PER_LAYER = re.compile(r"(\w+)\.(layers|history\.layer_norms)\.(\d+)\.(.+)")
-_LAST_PROJECTION = re.compile(r"layers\.\d+\.(\w+_attn\.out_proj|fc2)\.(weight|bias)")
+logger = logging.getLogger(__name__)
 
 
 def sources(old: int, new: int) -> list[int]:
-    """The old layer behind each new one. More than doubling repeats the whole stack first."""
+    """The old layer behind each new one.
+
+    Growing copies the top layers (Li et al. 2020), and more than doubling repeats the whole stack
+    first. Shrinking keeps evenly spaced layers, from the first to the last.
+    """
+    if new < old:
+        return [round(place * (old - 1) / max(new - 1, 1)) for place in range(new)]
     whole, top = divmod(new, old)
     return [*range(old)] * whole + [*range(old - top, old)]
 
 
-def scale_branches(weights: dict[str, Tensor], stack: str, factor: float) -> None:
-    """Multiply the output of each sub-layer of `stack` by `factor`, in new tensors.
+def grow(path: Path, layers: dict[Side, int | list[int]], output: Path) -> None:
+    """Write the checkpoint at `path` with other layers, and no optimiser state.
 
-    This moves weights to another alpha, as LN(a x + f) = LN(b x + f b / a) up to LN's epsilon.
+    For a stack, `layers` has its new depth, or the old layers to keep.
     """
-    for key, weight in weights.items():
-        if key.startswith(f"{stack}.") and _LAST_PROJECTION.fullmatch(key[len(stack) + 1 :]):
-            weights[key] = weight.float() * factor
-
-
-def grow(path: Path, depths: dict[Side, int], output: Path) -> None:
-    """Write the checkpoint at `path` with its stacks at `depths`, and no optimiser state."""
     require_other_file(path, output)
     state = read_checkpoint(path)
     require_ours(state, path)
@@ -49,18 +44,18 @@ def grow(path: Path, depths: dict[Side, int], output: Path) -> None:
         validate(Namespace(**options))
         for side, saved in stamps.items():
             stamp.require_same(saved, stamp.describe(Namespace(**options), side))
-    for side, depth in depths.items():
-        if side not in old:
-            raise ConfigError(f"--{side.value}-layers: the model has no {side.value}")
-        if depth < old[side]:
-            raise ConfigError(f"--{side.value}-layers {depth} is below the model's {old[side]}")
-        options[f"{side.value}_layers"] = depth
-    if old | depths == old:
-        raise ConfigError("give an --encoder-layers or --decoder-layers above the model's")
-    # Each stack's alpha can depend on both depths, so both stacks are visited.
-    for side, saved in stamps.items():
-        _grow_stack(weights, side, saved, Namespace(**options))
-    # The optimiser's moments and the EMA belong to the shallow model.
+    origins = {side: _origins(side, old.get(side), wanted) for side, wanted in layers.items()}
+    if all(kept == [*range(old[side])] for side, kept in origins.items()):
+        raise ConfigError("give an --encoder-layers or --decoder-layers other than the model's")
+    for side, kept in origins.items():
+        options[f"{side.value}_layers"] = len(kept)
+        if len(kept) < old[side]:
+            logger.info(
+                f"the {side.value} keeps layers {','.join(map(str, kept))} of its {old[side]}"
+            )
+    with naming_failures(path):
+        resize(weights, Namespace(**options), origins)
+    # The optimiser's moments and the EMA belong to the former model.
     state.pop("last_optimizer_state", None)
     state["extra_state"] = {
         k: v for k, v in state["extra_state"].items() if not k.startswith("ema")
@@ -68,16 +63,11 @@ def grow(path: Path, depths: dict[Side, int], output: Path) -> None:
     write_checkpoint(state, output)
 
 
-def _grow_stack(weights: dict[str, Tensor], side: Side, saved: stamp.Stamp, cfg: Any) -> None:
-    name, spec, grown = side.value, stack_spec(cfg, side), stamp.describe(cfg, side)
-    old_depth = saved[f"{name}_layers"]
-    origins = sources(old_depth, spec.depth)
-    for key in list(weights):
-        if (match := _PER_LAYER.fullmatch(key)) and match[1] == name:
-            for index in range(old_depth, spec.depth):
-                if origins[index] == int(match[3]):
-                    weights[f"{name}.{match[2]}.{index}.{match[4]}"] = weights[key].clone()
-    scale_branches(weights, name, grown["alpha"] / saved["alpha"])
-    if (mixing := f"{name}.history.weight") in weights:
-        weights[mixing] = COMBINATIONS[grown["layer_combination"]].deepened(weights[mixing], spec)
-    weights[f"{name}.{stamp.STAMP_KEY}"] = stamp.encode(grown)
+def _origins(side: Side, depth: int | None, wanted: int | list[int]) -> list[int]:
+    if depth is None:
+        raise ConfigError(f"--{side.value}-layers: the model has no {side.value}")
+    if isinstance(wanted, int):
+        return sources(depth, wanted)
+    if max(wanted) >= depth:
+        raise ConfigError(f"--{side.value}-layers-to-keep: the layers are 0 to {depth - 1}")
+    return wanted

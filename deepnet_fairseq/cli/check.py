@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ..diagnostics.check import check
 from ..diagnostics.journal import compact
+from .options import add_user_dir
 
 ERROR_STATUS = 2
 
@@ -25,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--split", default="valid", help="default: %(default)s")
     add("--json", action="store_true", help="print the measurements and the verdict as JSON")
     add("--cpu", action="store_true", help="don't use a GPU")
+    add_user_dir(parser)
 
 
 def run(args: argparse.Namespace) -> int:

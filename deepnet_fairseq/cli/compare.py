@@ -2,14 +2,18 @@
 
 import argparse
 import itertools
+import logging
 from pathlib import Path
 
 from ..corpus.folder import DataFolder
+from ..errors import ConfigError
 from ..files import write_text
 from ..models.architectures import METHODS
-from ..runs import results
+from ..runs import results, summary
 from ..runs.grid import Cell, Grid
 from . import options
+
+logger = logging.getLogger("deepnet_fairseq.runs")
 
 parse = options.parse_with_fairseq_flags
 
@@ -27,6 +31,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--lenpen", type=float, default=0.6, help="default: %(default)s")
     options.add_length_cap(parser)
     add("--jobs", type=options.positive, default=1, help="runs at a time; default: %(default)s")
+    add(
+        "--baseline",
+        metavar="METHOD[.N-M[.RECIPE]]",
+        help="default: the first method. The parts left out are each row's own",
+    )
+    add(
+        "--table",
+        choices=summary.SUFFIXES,
+        help="print the means and tests in this format, in place of each run's BLEU",
+    )
     options.add_figure_format(parser)
 
 
@@ -40,9 +54,22 @@ def run(args: argparse.Namespace) -> None:
     grid = Grid(args.out, data, args.fairseq_flags, recipes, args.split, decoding, cap)
     depths = [each if "-" in each else f"{each}-{each}" for each in args.depths]
     choices = dict.fromkeys(itertools.product(args.methods, depths, recipes, args.seeds))
-    grid.run([Cell(*choice) for choice in choices], args.jobs)
+    cells, baseline = [Cell(*choice) for choice in choices], args.baseline or args.methods[0]
+    earlier = (path.parent.name for path in args.out.glob(f"*/{results.RESULT}"))
+    if not any(name.startswith(f"{baseline}.") for name in (*(c.name for c in cells), *earlier)):
+        raise ConfigError(
+            f"--baseline {baseline} is not among the runs; give a method, or the start of a run's "
+            f"name such as {cells[0].name.rpartition('.')[0]}"
+        )
+    grid.run(cells, args.jobs)
     finished = results.read_results(args.out, list(METHODS))
     table = results.table(finished)
     write_text(args.out / "table.md", table)
     results.draw(finished, args.out / f"bleu_against_depth.{args.format}")
-    print(table, end="")
+    (pair,) = data.manifest.pairs
+    references = sorted((data.path / "raw").glob(f"{args.split}.{pair}.ref*"))
+    rows = summary.summarize(args.out, finished, baseline, references, pair.split("-")[1])
+    for style, suffix in summary.SUFFIXES.items():
+        write_text(args.out / f"summary.{suffix}", summary.render(rows, style))
+    logger.info(f"means over seeds and tests against {baseline} are in {args.out}/summary.*")
+    print(summary.render(rows, args.table) if args.table else table, end="")

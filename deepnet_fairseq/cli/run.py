@@ -15,6 +15,7 @@ from ..runs.settings import Settings
 from .main import parse_command
 
 _SETTING = re.compile(r"^\w+=")
+_OF_PREPARING = re.compile("(DOWNLOADS|TRAIN|VALID|TEST|SUBWORD|VOCAB_SIZE|PREPARE_FLAGS)=.")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -54,6 +55,8 @@ def run(args: argparse.Namespace) -> None:
             print(f"{setting}={' '.join(texts)}")
         return
     settings = request.recipe().settings()
+    if settings.prepared_data and (idle := list(filter(_OF_PREPARING.match, overrides))):
+        raise ConfigError(f"{idle[0]} has no effect, as PREPARED_DATA is prepared already")
     _vet(settings, stages, args)
     chosen = request.run(settings, renews_data=args.restart and "prepare" in named)
     chosen.vet(stages)
@@ -76,3 +79,5 @@ def _vet(settings: Settings, stages: list[str], args: argparse.Namespace) -> Non
     # Its parser loads torch.
     if settings.generate_flags and not args.dry_run:
         parse_command(["translate", "MODEL", *decoding_flags(settings)])
+    if settings.distill_flags and not args.dry_run:
+        parse_command(["distill", "MODEL", "--data=IN", "--out=OUT", *settings.distill_flags])

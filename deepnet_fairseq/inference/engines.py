@@ -50,6 +50,7 @@ class FairseqEngine(Engine):
             asked = self.languages = source, target = direction(path, trained, asked)
             self._task = setup_task(state, data.path, source_lang=source, target_lang=target)
             model = build_model(state, self._task, path, **options)
+            _avoid_fast_path(model)
             model = model.half() if is_half else model
             if decoding.precision not in (None, "float32"):
                 if not isinstance(model, DeepModel):
@@ -61,8 +62,9 @@ class FairseqEngine(Engine):
             self._generator = self._task.build_generator(self._models, search)
         except (AssertionError, ValueError) as error:
             raise ConfigError(f"fairseq refuses this search: {error}") from None
-        torch.manual_seed(seed)
         self.draws_by_batch = search.retain_dropout
+        if search.retain_dropout:
+            torch.manual_seed(seed)
         if search.sampling:
             self._generator.search = SeededSampling(
                 self._task.target_dictionary, search.sampling_topk, search.sampling_topp, seed
@@ -104,6 +106,13 @@ class FairseqEngine(Engine):
         torch.cuda.empty_cache()
 
 
+def _avoid_fast_path(model: Any) -> None:
+    """That of a stock post-norm encoder in fairseq 0.12.2 crashes on padding with torch 2."""
+    for module in model.modules():
+        if hasattr(module, "can_use_fastpath"):
+            module.can_use_fastpath = False
+
+
 class CTranslate2Engine(Engine):
     """CTranslate2, on a folder from `deepnet export`."""
 
@@ -142,7 +151,10 @@ class CTranslate2Engine(Engine):
             return_scores=True,
             **self._options,
         )
-        return [list(map(self._hypothesis, result.hypotheses, result.scores)) for result in results]
+        beams = (list(map(self._hypothesis, each.hypotheses, each.scores)) for each in results)
+        # Samples from the one likeliest token are all alike, and CTranslate2 draws only one.
+        is_greedy = self._options["num_hypotheses"] == 1
+        return [beam * self.decoding.beam if is_greedy else beam for beam in beams]
 
     def _hypothesis(self, tokens: list[str], score: float) -> Hypothesis:
         pieces = " ".join(token for token in tokens if token not in self._all_tags)

@@ -8,9 +8,9 @@ from omegaconf import DictConfig, OmegaConf
 from torch import Tensor
 
 from ..checkpoints.fingerprint import Fingerprint
-from ..checkpoints.grow import scale_branches
 from ..errors import CheckpointError
 from ..models import DeepTransformerModel, stamp
+from ..models.resizing import scale_branches
 from ..models.stacks import side_option
 
 _SAME_OPTIONS = (

@@ -3,9 +3,11 @@
 Its own entry points hold the n-grams of every reference, and all resamples, at once.
 """
 
+import math
 import os
 from collections.abc import Sequence
-from typing import Any
+from statistics import fmean
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,34 +18,66 @@ _CHUNK_LINES = 100
 _RESAMPLES = 1000
 
 
-def measure(
-    metric: Any, outputs: Sequence[Sequence[str]], refs: Sequence[Sequence[str]]
-) -> list[dict[str, Any]]:
+Corpus = Sequence[str]
+
+
+class _Resampled(NamedTuple):
+    """A system's score, and its score on each resample of the lines."""
+
+    score: float
+    samples: np.ndarray
+
+
+def measure(metric: Any, outputs: Sequence[Corpus], refs: Sequence[Corpus]) -> list[dict[str, Any]]:
     """Each output's score and signature. Several also get intervals and p-values."""
-    from sacrebleu.significance import _compute_p_value, estimate_ci
+    from sacrebleu.significance import estimate_ci
 
     if len(outputs) == 1:
         score = _score(metric, _counts(metric, outputs[0], refs))
         return [{"score": score, "signature": str(metric.get_signature())}]
+    systems = _bootstrap(metric, [[output] for output in outputs], refs)
+    return [
+        {
+            "score": system.score,
+            "signature": str(metric.get_signature()),
+            "ci95": float(estimate_ci(system.samples)[1]),
+            "p_value": _p_value(system, systems[0]) if index else None,
+        }
+        for index, system in enumerate(systems)
+    ]
+
+
+def p_values(
+    metric: Any, systems: Sequence[Sequence[Corpus]], refs: Sequence[Corpus]
+) -> list[float]:
+    """Of each later system against the first. A system's score is the mean over its outputs."""
+    baseline, *others = _bootstrap(metric, systems, refs)
+    return [_p_value(system, baseline) for system in others]
+
+
+def _bootstrap(
+    metric: Any, systems: Sequence[Sequence[Corpus]], refs: Sequence[Corpus]
+) -> list[_Resampled]:
     seed = _seed()
-    # Even without a seed, a paired test must draw the same lines for every system.
+    # Even without a seed, a paired test must draw the same lines for every output.
     draws = np.random.SeedSequence(seed)
     metric.n_bootstrap, metric.seed = _RESAMPLES, str(seed).lower()
-    results: list[dict[str, Any]] = []
-    for output in outputs:
-        counts = _counts(metric, output, refs)
-        score, resampled = _score(metric, counts), _resampled_scores(metric, counts, draws)
-        if not results:
-            baseline, p_value = resampled, None
-        elif output == outputs[0]:
-            # sacreBLEU's test counts only larger differences, so it finds a copy significant.
-            p_value = 1.0
-        else:
-            gaps = abs(resampled - baseline)
-            p_value = _compute_p_value(gaps - gaps.mean(), abs(score - results[0]["score"]))
-        signature, ci95 = str(metric.get_signature()), float(estimate_ci(resampled)[1])
-        results.append({"score": score, "signature": signature, "ci95": ci95, "p_value": p_value})
+    results = []
+    for outputs in systems:
+        counts = [_counts(metric, output, refs) for output in outputs]
+        samples = np.mean([_resampled_scores(metric, each, draws) for each in counts], axis=0)
+        results.append(_Resampled(fmean(_score(metric, each) for each in counts), samples))
     return results
+
+
+def _p_value(system: _Resampled, baseline: _Resampled) -> float:
+    from sacrebleu.significance import _compute_p_value
+
+    # sacreBLEU's test counts only larger differences, so it finds equal scores significant.
+    if math.isclose(system.score, baseline.score):
+        return 1.0
+    gaps = abs(system.samples - baseline.samples)
+    return _compute_p_value(gaps - gaps.mean(), abs(system.score - baseline.score))
 
 
 def _seed() -> int | None:
@@ -55,7 +89,7 @@ def _seed() -> int | None:
     return int(text)
 
 
-def _counts(metric: Any, output: Sequence[str], refs: Sequence[Sequence[str]]) -> np.ndarray:
+def _counts(metric: Any, output: Corpus, refs: Sequence[Corpus]) -> np.ndarray:
     """A row of lengths and n-gram matches for each line."""
     chunks, numbers_of_refs = [], set()
     with progress(type(metric).__name__, len(output), delay=5) as bar:

@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from ..corpus.reading.reader import read_sides
 from ..corpus.reading.records import Request, Role
 from ..corpus.words import Moses
 from ..errors import ConfigError, DataError
-from .measuring import measure
+from .measuring import Corpus, measure, p_values
 
 logger = logging.getLogger(__name__)
 
@@ -31,8 +32,6 @@ METRICS = {"bleu": "BLEU", "chrf": "chrF", "chrf++": "chrF++", "ter": "TER"}
 _TOKENIZERS = {"Hani": "zh"} | dict.fromkeys(
     ("Jpan", "Thai", "Laoo", "Khmr", "Mymr", "Tibt", "Yiii", "Java", "Bali", "Lana", "Talu"), "char"
 )
-
-Corpus = Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -76,6 +75,17 @@ def score(
     ]
 
 
+def paired_test(
+    systems: Sequence[Sequence[Path]], references: Sequence[Path], how: Scoring
+) -> list[dict[str, float]]:
+    """By metric, each later system's p-value against the first. Each has a file for each seed."""
+    _, outputs, refs = _read(list(chain(*systems)), references, how)
+    remaining, script = iter(outputs), _script(how, refs[0])
+    groups = [list(islice(remaining, len(files))) for files in systems]
+    columns = [p_values(_ngram_metric(name, script, how), groups, refs) for name in how.metrics]
+    return [dict(zip(how.metrics, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
 def _script(how: Scoring, reference: Corpus) -> str:
     """That of the language if it is one that we know, and otherwise that of the text."""
     named, found = languages.script_of_language(how.language), languages.script_of_text(reference)
@@ -87,18 +97,24 @@ def _script(how: Scoring, reference: Corpus) -> str:
     return named or found or ""
 
 
+def _ngram_metric(name: str, script: str, how: Scoring) -> Any:
+    from sacrebleu.metrics import BLEU, CHRF
+
+    if name == "bleu":
+        # `force` turns off a check for tokenised text that would see one chunk at a time.
+        return BLEU(
+            how.lowercase, force=True, tokenize=how.tokenize or _TOKENIZERS.get(script, "13a")
+        )
+    return CHRF(word_order=2 if name == "chrf++" else 0, lowercase=how.lowercase)
+
+
 def _measure(
     metric: str, script: str, how: Scoring, outputs: list[Corpus], refs: list[Corpus]
 ) -> list[dict[str, Any]]:
-    from sacrebleu.metrics import BLEU, CHRF, TER
+    from sacrebleu.metrics import TER
 
-    if metric == "bleu":
-        tokenize = how.tokenize or _TOKENIZERS.get(script, "13a")
-        # `force` turns off a check for tokenised text that would see one chunk at a time.
-        return measure(BLEU(how.lowercase, force=True, tokenize=tokenize), outputs, refs)
     if metric != "ter":
-        word_order = 2 if metric == "chrf++" else 0
-        return measure(CHRF(word_order=word_order, lowercase=how.lowercase), outputs, refs)
+        return measure(_ngram_metric(metric, script, how), outputs, refs)
     is_asian = script in ("Hani", "Jpan")
     ter = TER(normalized=is_asian, asian_support=is_asian)
     if is_asian or script not in _TOKENIZERS:

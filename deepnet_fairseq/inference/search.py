@@ -1,5 +1,7 @@
 """What a search is asked for and gives back, whichever engine runs it."""
 
+import logging
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,11 +12,26 @@ from fairseq.dataclass.configs import GenerationConfig
 from ..errors import ConfigError
 from ..models.config import flag
 
+logger = logging.getLogger(__name__)
+
 Languages = tuple[str | None, str | None]
-# Options that mean something only beside another.
-_NEEDS = {
-    "sampling_topk": "sampling",
-    "sampling_topp": "sampling",
+
+PRECISIONS = ("float32", "bfloat16", "float16")
+# The further options that are taken from fairseq-generate, with their types.
+FAIRSEQ_OPTIONS: dict[str, type] = {
+    name: kind
+    for kind, names in {
+        float: "unkpen temperature sampling_topp diverse_beam_strength diversity_rate",
+        int: "min_len no_repeat_ngram_size sampling_topk diverse_beam_groups seed",
+        bool: "unnormalized match_source_len sampling retain_dropout fp16",
+        list: "retain_dropout_modules",
+        dict: "model_overrides",
+    }.items()
+    for name in names.split()
+}
+# Options that mean something only beside another. fairseq refuses the first two alone.
+_NEEDS = {"sampling_topk": "sampling", "sampling_topp": "sampling"}
+_IDLE_WITHOUT = {
     "diverse_beam_strength": "diverse_beam_groups",
     "retain_dropout_modules": "retain_dropout",
 }
@@ -38,13 +55,41 @@ class Decoding:
     fairseq_options: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        self._require_in_range()
         given = self.fairseq_options
-        for name, needed in _NEEDS.items():
+        for name, needed in (_NEEDS | _IDLE_WITHOUT).items():
             # As in fairseq, -1 switches one off.
-            if given.get(name, -1) != -1 and needed not in given:
-                raise ConfigError(f"{flag(name)} needs {flag(needed)}")
+            if given.get(name, -1) != -1 and not given.get(needed):
+                if name in _NEEDS:
+                    raise ConfigError(f"{flag(name)} needs {flag(needed)}")
+                logger.warning(f"{flag(name)} has no effect without {flag(needed)}")
         if not given.get("temperature", 1) > 0:
             raise ConfigError("--temperature must be above 0")
+
+    def _require_in_range(self) -> None:
+        """Values that come from Python have met no parser."""
+        for name in ("beam", "batch_size", "max_tokens"):
+            value = getattr(self, name)
+            if not (value is None and name == "max_tokens" or isinstance(value, int) and value > 0):
+                raise ConfigError(f"{name} must be a whole number of at least 1, not {value!r}")
+        for name in ("max_len_a", "max_len_b"):
+            if not 0 <= (getattr(self, name) or 0) < math.inf:
+                raise ConfigError(f"{name} must be a number of at least 0")
+        if self.precision not in (None, *PRECISIONS):
+            raise ConfigError(f"precision must be one of {', '.join(PRECISIONS)}")
+        for name, value in self.fairseq_options.items():
+            if name not in FAIRSEQ_OPTIONS:
+                raise ConfigError(f"there is no option {name}")
+            kind = FAIRSEQ_OPTIONS[name]
+            if not isinstance(value, int | float if kind is float else kind):
+                raise ConfigError(f"{name} must be of the type {kind.__name__}, unlike {value!r}")
+
+    def require_nbest(self, count: int) -> None:
+        """Refuse a number of translations that this search can't give for each line."""
+        if count < 1:
+            raise ConfigError(f"--nbest must be at least 1, not {count}")
+        if count > self.beam:
+            raise ConfigError(f"--nbest {count} needs a --beam of at least that")
 
     def length_cap(self, source_length: int) -> int:
         """fairseq's cap of 200, which by default grows so that a very long line is not cut."""

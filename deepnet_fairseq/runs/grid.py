@@ -19,11 +19,12 @@ from ..diagnostics import journal
 from ..errors import ConfigError, DataError, DivergenceError
 from ..files import locked, read_versioned, write_json
 from ..training import flags as training_flags
-from .plan import Evaluation, Plan, flag_names
-from .results import RESULT
+from .plan import Evaluation, Plan
+from .results import RESULT, TRANSLATIONS
 from .run import Run
 from .settings import visible_gpus
 from .shell import Shell
+from .words import flag_names, user_dir_flags
 
 logger = logging.getLogger(__name__)
 
@@ -131,9 +132,9 @@ class Grid:
         train = ["fairseq-train", str(self.data.path), "--user-dir", "deepnet_fairseq"]
         train += ["--save-dir", str(folder / "checkpoints"), "--no-epoch-checkpoints"]
         train += ["--keep-interval-updates", "1", *flags]
-        decoding = self.decoding + shlex.split(rules["length cap"])
+        decoding = self.decoding + shlex.split(rules["length cap"]) + user_dir_flags(flags)
         (pair,) = self.data.manifest.pairs
-        test = Evaluation(self.split, pair, folder / "translations.txt", decoding, pair)
+        test = Evaluation(self.split, pair, folder / TRANSLATIONS, decoding, pair)
         return Plan(folder, self.data.path, folder, train, args.max_update, [test])
 
 

@@ -1,38 +1,24 @@
 """What a run will do: the commands that a recipe's settings come to."""
 
-import argparse
 import glob
 import logging
 import re
 import subprocess
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..corpus.folder import MANIFEST, DataFolder
 from ..errors import ConfigError
 from ..files import crc32
-from .settings import Settings, gpus_have_bfloat16
+from .settings import Settings
+from .training_flags import batch_flags, launcher, length_flags, method_flags, reverse
+from .words import Command, flag_names, last_flags, split_flags, user_dir_flags
 
 logger = logging.getLogger(__name__)
 
-Command = list[str]
-
 _NAMED_SET = re.compile(r"([\w-]+)=(.*)", re.DOTALL)
 _ARCHIVE = re.compile(r"(.*\.(zip|tar|tgz|tar\.gz))/")
-_PRECISIONS = "--packed --bf16-autocast --amp --fp16 --memory-efficient-fp16"
-# The parts of a plan's identity, a word to a line, that change only speed, memory or rounding.
-SPEED_OPTIONS = (
-    f"^({'|'.join(_PRECISIONS.split())}|--checkpoint-activations"
-    r"|--fp16-no-flatten-grads|--(fp16-init-scale|compile-layers)(=.*|\n[\w.]+)?)\n"
-    r"|^deepnet_(?=adam$)"
-)
-_NEED_FP16 = "--cpu-offload --fp32-reduce-scatter"
-# How an --arch of ours for translation starts. The table of them would load torch.
-_OUR_METHODS = (
-    "transformer_(deepnorm|prenorm|postnorm|dlcl|dsinit|admin|b2t|subln|normformer|branchnorm"
-    "|rezero|[rt]fixup|average|dense|fusion|transparent)"
-)
 # GENERATE_FLAGS may hold these, which shaped only fairseq-generate's loading and printing.
 _WITHOUT_EFFECT = """--quiet --nbest --num-workers --log-format --log-interval --no-progress-bar
     --scoring --sacrebleu --print-alignment --remove-bpe --post-process --tokenizer
@@ -53,6 +39,15 @@ class Evaluation:
     @property
     def is_reversed(self) -> bool:
         return self.direction != self.pair
+
+
+@dataclass(frozen=True)
+class Derivation:
+    """A command that makes `output` from the trained `model`."""
+
+    model: Path
+    output: Path
+    command: Command
 
 
 @dataclass(frozen=True)
@@ -81,6 +76,14 @@ class Plan:
     prepare: Command = field(default_factory=list)
     # The sizes and dates of the user's corpus, so that an edit counts as a change.
     own_files: list[str] = field(default_factory=list)
+    # Whether `data` is the user's own folder, which no stage writes.
+    is_prepared: bool = False
+    distill: Derivation | None = None
+    grow: Derivation | None = None
+
+    @property
+    def training_data(self) -> Path:
+        return self.distill.output if self.distill else self.data
 
 
 def checksum(*files: Path) -> str:
@@ -101,14 +104,9 @@ def content_checksums(data: Path) -> list[str]:
     return [f"{path.name} {crc32(path)}" for path in paths]
 
 
-def flag_names(words: Iterable[str]) -> set[str]:
-    """The words, each without the value that follows an equals sign."""
-    return {word.partition("=")[0] for word in words}
-
-
 def vet_flags(settings: Settings, extra: Command) -> None:
     """Refuse or point out the user's flags that work against the settings."""
-    own = _method_flags(replace(settings, model_flags=())) + _batch_flags(settings, extra)
+    own = method_flags(replace(settings, model_flags=())) + batch_flags(settings, extra)
     later = {word for word in own[own.index("--criterion") :] if word.startswith("--")}
     for flag in sorted(later & flag_names(settings.model_flags)):
         logger.warning(f"{flag} in MODEL_FLAGS loses to the recipe's; put it in TRAIN_FLAGS")
@@ -130,10 +128,20 @@ def vet_flags(settings: Settings, extra: Command) -> None:
 
 def plan_recipe(settings: Settings, root: Path, extra: Command) -> Plan:
     """`extra` goes to fairseq-train. The training depends on the data, so plan again after that."""
-    data, folder = root / "data", root / settings.model
-    method, extra = _method_flags(settings), [*settings.train_flags, *extra]
-    train = [*_launcher(settings), "fairseq-train", str(data), *method]
-    train += [*_batch_flags(settings, extra), *_length_flags(settings, data)]
+    folder, given = root / settings.model, settings.prepared_data
+    data = Path(given).expanduser().resolve() if given else root / "data"
+    method, extra = method_flags(settings), [*settings.train_flags, *extra]
+    own_code = user_dir_flags([*method, *extra])
+    distill = _distill(settings, root, data, own_code) if settings.distill_from else None
+    grow = _grow(settings, root, [*method, *extra], own_code) if settings.grow_from else None
+    extra += ["--finetune-from-model", str(grow.output)] if grow else []
+    train = [
+        *launcher(settings),
+        "fairseq-train",
+        str(distill.output if distill else data),
+        *method,
+    ]
+    train += [*batch_flags(settings, extra), *length_flags(settings, data)]
     train += ["--save-dir", str(folder / "checkpoints"), "--log-format", "simple"]
     train += ["--log-interval", "50"]
     train += [] if settings.monitor == "off" else ["--monitor-health", settings.monitor]
@@ -146,7 +154,7 @@ def plan_recipe(settings: Settings, root: Path, extra: Command) -> Plan:
         folder=folder,
         train=train + extra,
         max_update=settings.max_update,
-        evaluations=_evaluations(settings, folder),
+        evaluations=_evaluations(settings, folder, data, own_code),
         ensemble=[Path(path) for path in other_models.split(":") if path],
         max_epoch=settings.max_epoch,
         identity=[*method, *extra, *budget, "data", data_checksum(data)],
@@ -157,18 +165,39 @@ def plan_recipe(settings: Settings, root: Path, extra: Command) -> Plan:
         make_corpus=list(settings.make_corpus),
         download_list=settings.download_list,
         downloads=list(dict.fromkeys(names)),
-        prepare=_prepare(settings, data) if settings.train else [],
+        prepare=_prepare(settings, data) if settings.train and not given else [],
         own_files=_own_files(settings, root / "downloads"),
+        is_prepared=bool(given),
+        distill=distill,
+        grow=grow,
     )
 
 
-def split_flags(words: tuple[str, ...], flags: str, nargs: str) -> tuple[dict, Command]:
-    """The values of those of `flags` that are among `words`, and the other words."""
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    for flag in flags.split():
-        parser.add_argument(flag, dest=flag, nargs=nargs, default=argparse.SUPPRESS)
-    found, others = parser.parse_known_args(words)
-    return vars(found), others
+def _trained_model(name: str, root: Path) -> Path:
+    """`name` is another MODEL of this run, or the path of a checkpoint."""
+    is_path = "/" in name or name.endswith(".pt")
+    return Path(name).expanduser().resolve() if is_path else root / name / "average.pt"
+
+
+def _distill(settings: Settings, root: Path, data: Path, own_code: Command) -> Derivation:
+    teacher = _trained_model(settings.distill_from, root)
+    # No MODEL has a + in its name.
+    out = root / f"data+{teacher.parent.name if teacher.name == 'average.pt' else teacher.stem}"
+    command = ["deepnet", "distill", str(teacher), "--data", str(data), "--out", str(out)]
+    command += ["--source-lang", settings.source, "--target-lang", settings.target]
+    command += [] if settings.gpus else ["--cpu"]
+    # Not the recipe's BEAM and LENPEN, which may change without making this data stale.
+    return Derivation(teacher, out, [*command, *own_code, *settings.distill_flags])
+
+
+def _grow(settings: Settings, root: Path, training: Command, own_code: Command) -> Derivation:
+    model, out = _trained_model(settings.grow_from, root), root / settings.model / "start.pt"
+    if not (depths := last_flags(training, "--encoder-layers --decoder-layers")):
+        raise ConfigError("GROW_FROM needs --encoder-layers or --decoder-layers in MODEL_FLAGS")
+    if "--finetune-from-model" in flag_names(training):
+        raise ConfigError("GROW_FROM and --finetune-from-model both say where training starts")
+    command = ["deepnet", "grow", str(model), *depths, *own_code, "--out", str(out)]
+    return Derivation(model, out, command)
 
 
 def _prepare(settings: Settings, data: Path) -> Command:
@@ -199,78 +228,6 @@ def _own_files(settings: Settings, downloads: Path) -> list[str]:
     return [f"{name} {stat.st_size} {int(stat.st_mtime)}" for name, stat in facts]
 
 
-def _reverse(pair: str) -> str:
-    return "-".join(pair.split("-")[::-1])
-
-
-def _method_flags(settings: Settings) -> Command:
-    flags = ["--user-dir", "deepnet_fairseq"]
-    if settings.pairs:
-        directions = ",".join(f"{pair},{_reverse(pair)}" for pair in settings.pairs)
-        flags += ["--task", "translation_multi_simple_epoch", "--lang-pairs", directions]
-        flags += ["--encoder-langtok", "tgt", "--decoder-langtok"]
-    flags += ["--arch", settings.arch, *settings.model_flags, "--criterion", settings.criterion]
-    flags += ["--label-smoothing", "0.1", "--optimizer", settings.optimizer]
-    schedule = f"""--adam-betas (0.9,{settings.beta2}) --weight-decay {settings.weight_decay}
-        --lr {settings.lr} --lr-scheduler inverse_sqrt --warmup-updates {settings.warmup}
-        --warmup-init-lr 1e-7 --clip-norm {settings.clip_norm} --seed {settings.seed}"""
-    return flags + schedule.split()
-
-
-def _launcher(settings: Settings) -> Command:
-    processes = settings.processes_per_node
-    if settings.nodes * processes == 1:
-        return []
-    meeting = "--rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1"
-    if settings.nodes > 1:
-        host, _, port = settings.master.rpartition(":")
-        meeting = f"--node-rank {settings.node_rank} --master-addr {host} --master-port {port}"
-    # torchrun detaches its workers, and without setpriv they would train on after it was killed.
-    launcher = f"torchrun --nnodes {settings.nodes} --nproc-per-node {processes} {meeting}"
-    return f"{launcher} --no-python setpriv --pdeathsig KILL".split()
-
-
-def _batch_flags(settings: Settings, extra: Command) -> Command:
-    """An update has TOKENS_PER_UPDATE on any hardware."""
-    workers = settings.nodes * settings.processes_per_node
-    passes = -(-settings.tokens_per_update // (workers * settings.max_tokens))
-    flags = f"""--max-tokens {settings.tokens_per_update // (workers * passes)}
-        --update-freq {passes} --distributed-world-size {workers}"""
-    if not settings.gpus:
-        flags += " --cpu --distributed-backend gloo --ddp-backend legacy_ddp --num-workers 0"
-    else:
-        flags += _precision(settings, ["--arch", settings.arch, *settings.model_flags, *extra])
-    return flags.split()
-
-
-def _precision(settings: Settings, given: Command) -> str:
-    """On GPUs, a mixed precision with a float32 stream, as --fp16 rounds small branches away."""
-    names = flag_names(given)
-    if names & set(_PRECISIONS.split()):
-        return ""
-    if names & set(_NEED_FP16.split()):
-        return " --fp16"
-    # Only our models take --monitor-health. Without it, this may be one of fairseq's.
-    arch = split_flags(tuple(given), "--arch", "?")[0]["--arch"]
-    if settings.monitor == "off" and not re.match(_OUR_METHODS, arch):
-        return " --fp16"
-    return " --bf16-autocast" if gpus_have_bfloat16() else " --amp"
-
-
-def _length_flags(settings: Settings, data: Path) -> Command:
-    """When to stop, and how often to save so that there are enough checkpoints to average."""
-    updates, epochs, kept = settings.max_update, settings.max_epoch, settings.average
-    flags = f"--max-update {updates} --max-epoch {epochs} --keep-last-epochs {kept}"
-    if updates or epochs < kept:
-        lengths = [updates] if updates else []
-        if epochs and (data / MANIFEST).is_file():
-            tokens = epochs * DataFolder.open(data).manifest.train_tokens
-            lengths.append(tokens // settings.tokens_per_update + 1)
-        interval = max(1, min([settings.save_every, *(n // (4 * kept) for n in lengths)]))
-        flags += f" --save-interval-updates {interval} --keep-interval-updates {kept}"
-    return flags.split()
-
-
 def decoding_flags(settings: Settings) -> Command:
     """For `deepnet translate`."""
     flags = ["--beam", str(settings.beam), "--lenpen", settings.lenpen]
@@ -282,7 +239,9 @@ def decoding_flags(settings: Settings) -> Command:
     return flags + split_flags(settings.generate_flags, f"--path {_WITHOUT_EFFECT}", "?")[1]
 
 
-def _evaluations(settings: Settings, folder: Path) -> list[Evaluation]:
+def _evaluations(
+    settings: Settings, folder: Path, data: Path, own_code: Command
+) -> list[Evaluation]:
     watched = "--hold-out-valid --hold-out-test --already-tokenized"
     prepare_flags = split_flags(settings.prepare_flags, watched, "*")[0]
     # As for `deepnet prepare`, a set's name holds until the next one.
@@ -292,15 +251,28 @@ def _evaluations(settings: Settings, folder: Path) -> list[Evaluation]:
     names += ["test"] if "--hold-out-test" in prepare_flags else []
     pairs = [pair for pair in settings.pairs if pair not in settings.train_only]
     own = f"{settings.source}-{settings.target}"
-    directions = {way: pair for pair in pairs for way in (pair, _reverse(pair))} or {own: own}
+    directions = {way: pair for pair in pairs for way in (pair, reverse(pair))} or {own: own}
+    if settings.prepared_data:
+        held = DataFolder.open(data).manifest.pairs
+        directions = {way: _held_pair(pair, held, data) for way, pair in directions.items()}
+        sets = (name for pair in directions.values() for name in held[pair]["splits"])
+        names = [name for name in sets if not name.startswith(("train", "valid"))]
     tokenized = prepare_flags.get("--already-tokenized", settings.tokenized)
     evaluations = []
     # Without a test set, the validation set is all there is to score.
     for name in dict.fromkeys(names or ["valid"]):
         flags = decoding_flags(settings)
+        flags += [] if "--user-dir" in flag_names(flags) else own_code
         origin = "train" if f"--hold-out-{name}" in prepare_flags else name
         # The flag alone stands for every set.
         flags += ["--already-tokenized"] if origin in tokenized or tokenized == [] else []
         for way, pair in directions.items():
             evaluations.append(Evaluation(name, way, folder / f"{name}.{way}.hyp", flags, pair))
     return evaluations
+
+
+def _held_pair(pair: str, held: Collection[str], data: Path) -> str:
+    for each in (pair, reverse(pair)):
+        if each in held:
+            return each
+    raise ConfigError(f"{data} holds {', '.join(held)}, and not {pair}; set SOURCE and TARGET")

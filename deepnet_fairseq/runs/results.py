@@ -13,7 +13,7 @@ from ..errors import DataError
 
 Result = dict[str, Any]
 
-RESULT = "result.json"
+RESULT, TRANSLATIONS = "result.json", "translations.txt"
 DEFAULT_RECIPE = "default"
 
 
@@ -45,7 +45,8 @@ def read_results(folder: Path, methods: list[str]) -> list[Result]:
     return sorted(results, key=lambda r: (order.get(r["method"], len(order)), r["seed"]))
 
 
-def _layers(depth: str) -> tuple[int, str]:
+def layers(depth: str) -> tuple[int, str]:
+    """A key that sorts depths such as 30-6."""
     return sum(map(int, depth.split("-"))), depth
 
 
@@ -62,7 +63,7 @@ def table(results: list[Result]) -> str:
         cells[result["method"]][result["recipe"], result["depth"]].append(_cell(result))
     columns = sorted(
         {column for row in cells.values() for column in row},
-        key=lambda column: (column[0] != DEFAULT_RECIPE, column[0], _layers(column[1])),
+        key=lambda column: (column[0] != DEFAULT_RECIPE, column[0], layers(column[1])),
     )
     headings = [d if recipe == DEFAULT_RECIPE else f"{d} {recipe}" for recipe, d in columns]
     rows = [[method, *(" / ".join(row[c]) for c in columns)] for method, row in cells.items()]
@@ -88,7 +89,7 @@ def draw(results: list[Result], path: Path) -> None:
     colours = list(dict.fromkeys(method for methods in curves.values() for method in methods))
     figure, axes = plots.panels(1, len(curves), size=(6, 4), sharey=True)
     for axis, (recipe, methods) in zip(axes[0], curves.items(), strict=True):
-        depths = sorted({depth for scores in methods.values() for depth in scores}, key=_layers)
+        depths = sorted({depth for scores in methods.values() for depth in scores}, key=layers)
         for method, scores in methods.items():
             style = plots.style(colours.index(method))
             places = [place for place, depth in enumerate(depths) if depth in scores]

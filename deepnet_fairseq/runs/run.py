@@ -9,6 +9,7 @@ from ..corpus.folder import MANIFEST
 from ..diagnostics import journal
 from ..errors import DeepnetError, DivergenceError
 from ..files import locked
+from . import teaching
 from .averaging import average
 from .evaluating import Evaluator, Scores
 from .plan import Plan, checksum
@@ -18,7 +19,7 @@ from .workspace import Workspace, keep_as_old
 
 logger = logging.getLogger(__name__)
 
-STAGES = ("download", "prepare", "train", "average", "translate", "score")
+STAGES = ("download", "prepare", "distill", "grow", "train", "average", "translate", "score")
 # A killed run's commands take a moment to let go of its lock.
 _LOCK_SECONDS = 10
 
@@ -37,6 +38,8 @@ class Run:
         for stage in (stage for stage in STAGES if stage in stages):
             self._space.plan = plan = self._planner()
             is_shared = stage in ("download", "prepare")
+            if is_shared and plan.is_prepared:
+                continue
             folder = plan.root if is_shared else plan.folder
             busy = f"another run is working in {folder}"
             busy += "; prepare its data before you start several models" if is_shared else ""
@@ -54,7 +57,8 @@ class Run:
 
     def has_other_data(self) -> bool:
         """Whether the folder's data was prepared from other settings or files."""
-        return self._space.data_settings().contradicts(self._space.plan.data)
+        plan = self._space.plan
+        return not plan.is_prepared and self._space.data_settings().contradicts(plan.data)
 
     def _download(self) -> None:
         plan, folder = self._space.plan, self._space.plan.root / "downloads"
@@ -82,9 +86,20 @@ class Run:
         else:
             self._shell.note(f"{plan.data} is up to date")
 
+    def _distill(self) -> None:
+        if step := self._space.plan.distill:
+            teaching.distill(self._space, step, self._restart)
+
+    def _grow(self) -> None:
+        if step := self._space.plan.grow:
+            teaching.grow(self._space, step)
+
     def _train(self) -> None:
         plan = self._space.plan
         self._space.require(plan.data / MANIFEST, "prepare")
+        self._space.require(plan.training_data / MANIFEST, "distill")
+        if plan.grow:
+            self._space.require(plan.grow.output, "grow")
         length = str(plan.max_update), str(plan.max_epoch)
         done = self._space.train_record("train.done", *length)
         if self._shell.is_dry:

@@ -80,6 +80,11 @@ class Settings:
     subword: Subword = "sentencepiece"
     vocab_size: Positive = 8000
     prepare_flags: Items = ()
+    prepared_data: Text = ""
+
+    distill_from: Text = ""
+    distill_flags: Items = ()
+    grow_from: Text = ""
 
     model: Folder = "default"
     arch: Text = "transformer_deepnorm"
@@ -129,6 +134,9 @@ class Settings:
             (not (self.pairs or self.source and self.target), "set SOURCE and TARGET, or PAIRS"),
             (any(p.count("-") != 1 for p in self.pairs), "each of PAIRS is a pair such as de-en"),
             (self.train_only and not self.pairs, "TRAIN_ONLY names some of PAIRS"),
+            (self.distill_flags and not self.distill_from, "DISTILL_FLAGS needs DISTILL_FROM"),
+            (self.distill_from and self.pairs, "DISTILL_FROM takes SOURCE and TARGET, not PAIRS"),
+            (self.model in (self.distill_from, self.grow_from), "a MODEL can't be its own teacher"),
             (self.gpus and self.cpu_processes > 1, "CPU_PROCESSES needs GPUS=0"),
             (self.node_rank >= self.nodes, "NODE_RANK must be below NODES"),
             (self.nodes > 1 and not self.master, "NODES needs MASTER=HOST:PORT, the first node"),
@@ -139,3 +147,5 @@ class Settings:
 
 
 KINDS: dict[str, Any] = {setting.name.upper(): setting.type for setting in fields(Settings)}
+# Recipes that are older than these settings may have parameters of the same names.
+LATER_SETTINGS = {"PREPARED_DATA", "DISTILL_FROM", "DISTILL_FLAGS", "GROW_FROM"}

@@ -2,7 +2,8 @@
 
 from ..corpus.folder import MANIFEST
 from ..errors import ConfigError
-from .plan import Plan, flag_names, split_flags
+from .plan import Plan
+from .words import flag_names, split_flags
 
 
 def require_validation_sets(plan: Plan, will_prepare: bool) -> None:

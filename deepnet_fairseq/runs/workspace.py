@@ -4,9 +4,11 @@ from functools import cached_property
 from pathlib import Path
 
 from ..errors import DeepnetError
-from .plan import SPEED_OPTIONS, Plan, content_checksums, data_checksum
+from ..files import crc32
+from .plan import Plan, content_checksums, data_checksum
 from .records import Record
 from .shell import Shell
+from .training_flags import SPEED_OPTIONS
 
 
 class Workspace:
@@ -51,7 +53,8 @@ class Workspace:
     @cached_property
     def _content(self) -> list[str]:
         # Read once, as a corpus can be gigabytes. No stage before training asks for it.
-        return content_checksums(self.plan.data)
+        starts = filter(Path.exists, [self.plan.grow.output] if self.plan.grow else [])
+        return content_checksums(self.plan.training_data) + [f"{p.name} {crc32(p)}" for p in starts]
 
     def train_content(self) -> Record:
         return self.record(self.plan.folder / "train.content", *self._content)

@@ -48,8 +48,8 @@ def test_dlcl_keeps_its_rows_and_norms_and_averages_new_layers_in(tmp_path):
 def test_a_grown_checkpoint_is_ready_for_fine_tuning(data, trained, tmp_path):
     command = ("deepnet grow", trained / "checkpoint_last.pt", "--output")
     deep = tmp_path / "deep.pt"
-    assert "below the model's 2" in refusal(*command, deep, "--encoder-layers 1")
-    assert "above the model's" in refusal(*command, deep)
+    assert "the layers are 0 to 1" in refusal(*command, deep, "--encoder-layers-to-keep 0,2")
+    assert "other than the model's" in refusal(*command, deep)
     assert "would replace" in refusal(*command, command[1], "--encoder-layers 3")
     run(*command, deep, "--encoder-layers 4")
     size = "--encoder-embed-dim 32 --encoder-ffn-embed-dim 64 --encoder-layers 4 --max-update 1"
@@ -60,6 +60,23 @@ def test_a_grown_checkpoint_is_ready_for_fine_tuning(data, trained, tmp_path):
         for n in ("grown", "new")
     ]
     assert losses[0] < losses[1] - 2
+
+
+def test_shrinking_spreads_the_layers_from_the_first_to_the_last():
+    assert [sources(12, new) for new in (1, 2, 4)] == [[0], [0, 11], [0, 4, 7, 11]]
+    for old in range(2, 30):
+        assert all(len(set(sources(old, new))) == new for new in range(1, old))
+
+
+@pytest.mark.parametrize(("flag", "kept"), [("layers 1", 0), ("layers-to-keep 1", 1)])
+def test_a_shrunk_model_has_the_chosen_layer_and_translates(flag, kept, data, trained, tmp_path):
+    path, small = trained / "checkpoint_last.pt", tmp_path / "small.pt"
+    result = run("deepnet grow", path, f"--decoder-{flag} --out", small)
+    assert f"the decoder keeps layers {kept} of its 2" in result.stderr
+    old, new = load(path)["model"], load(small)["model"]
+    assert torch.equal(new["decoder.layers.0.fc1.weight"], old[f"decoder.layers.{kept}.fc1.weight"])
+    assert "decoder.layers.1.fc1.weight" not in new
+    assert run("deepnet translate", small, "--data", data, stdin="two six.").stdout.strip()
 
 
 def test_a_link_to_the_checkpoint_is_never_replaced(trained, tmp_path):

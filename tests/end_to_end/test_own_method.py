@@ -28,6 +28,48 @@ def test_the_example_in_the_manual_trains_and_generates(data, tmp_path):
     assert len(tagged(generate(data, tmp_path / LAST, *mine), "D")) == 20
 
 
+SCALED = """from pathlib import Path
+from deepnet_fairseq.models.architectures import register
+from deepnet_fairseq.nn.schemes import SCHEMES, PostNorm
+Path(__file__).parent.with_name("loaded").touch()
+class Scaled(PostNorm):
+    @property
+    def alpha(self):
+        return 1.0 + self.spec.depth
+SCHEMES["scaled"] = Scaled
+register("transformer_scaled", {"residual_scheme": "scaled"})
+"""
+
+
+def test_every_command_takes_a_users_method_and_none_loads_it_unasked(data, tmp_path):
+    mine, path = plugin(tmp_path, SCALED), tmp_path / LAST
+    train(data, tmp_path, *mine, "--arch transformer_scaled")
+    assert load(path)["cfg"]["common"]["user_dir"] == str(mine[1])
+    short = "--beam 1 --max-len-b 2"
+    commands = [
+        ("check", "--data", data),
+        ("translate", "--data", data, short),
+        ("distill", "--data", data, short, "--out distilled"),
+        ("grow", "--encoder-layers 3 --out grown.pt"),
+        ("export", "--data", data, "--format fairseq --out stock.pt"),
+    ]
+    (tmp_path / "loaded").unlink()
+    for name, *flags in commands:
+        assert "--user-dir" in refusal("deepnet", name, path, *flags, cwd=tmp_path)
+    assert not (tmp_path / "loaded").exists()
+    for name, *flags in commands:
+        run("deepnet", name, path, *flags, *mine, cwd=tmp_path)
+
+    sizes = "--encoder-embed-dim 16 --encoder-ffn-embed-dim 16"
+    grid = f"--methods scaled --depths 1 {sizes} {short} --optimizer adam --lr 1e-3"
+    flags = "--max-tokens 200 --max-update 1 --num-workers 0 --out grid"
+    assert "| scaled" in run("deepnet compare", data, grid, flags, *mine, cwd=tmp_path).stdout
+    recipe = f"deepnet run multi30k_distill PREPARED_DATA={data} --dry-run --"
+    planned = run(recipe, *mine, cwd=tmp_path).stdout.splitlines()
+    users = {line.split()[1] for line in planned if f"--user-dir {mine[1]}" in line}
+    assert {"distill", "grow", "translate"} <= users
+
+
 def test_a_users_rezero_from_the_first_release_scores_as_it_did_and_is_not_taken_for_ours(tmp_path):
     data, path = RELEASED.parent / "sentencepiece", RELEASED / "rezero.pt"
     mine = plugin(tmp_path, (RELEASED / "rezero.py").read_text())

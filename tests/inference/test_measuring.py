@@ -10,7 +10,7 @@ from sacrebleu.significance import PairedTest
 from support.commands import refusal, run
 from support.corpus import WORDS, lines
 
-from deepnet_fairseq.inference.measuring import _CHUNK_LINES, measure
+from deepnet_fairseq.inference.measuring import _CHUNK_LINES, measure, p_values
 
 # An odd number, with one line in the last chunk.
 LINES = 2 * _CHUNK_LINES + 1
@@ -63,6 +63,23 @@ def test_the_paired_test_is_sacrebleus(seed, tmp_path, monkeypatch):
             for r in table[key]
         ]
         assert 0.01 < found[1][name]["p_value"] < 0.99
+
+
+def test_equal_scores_are_never_called_different(tmp_path):
+    hyp, ref = versions(2)
+    spaced = [line.replace(" ", "  ") for line in hyp]
+    write(tmp_path, hyp=hyp, spaced=spaced, ref=ref, x=["€"] * LINES, y=["£"] * LINES)
+    for systems in ("hyp spaced", "x y"):
+        first, second = scores(f"{systems} --ref ref", tmp_path)
+        for name in ("BLEU", "chrF"):
+            assert second[name]["score"] == first[name]["score"] and second[name]["p_value"] == 1
+
+
+def test_repeating_a_seed_adds_no_evidence():
+    a, b, ref = versions(3)
+    once = measure(BLEU(), [a, b], [ref])[1]["p_value"]
+    assert p_values(BLEU(), [[a, a], [b, b]], [ref]) == [once]
+    assert p_values(BLEU(), [[a, b], [b, a]], [ref]) == [1]
 
 
 def test_other_seeds(tmp_path):

@@ -4,14 +4,14 @@ import logging
 import math
 import statistics
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
 from ..corpus.binarize import piece_ids
-from ..corpus.folder import DataFolder
 from ..errors import DeepnetError, is_out_of_memory
-from .search import Engine, Hypothesis, Sentence
+from .locating import StoredModel
+from .search import Decoding, Hypothesis, Languages, Sentence
 
 logger = logging.getLogger(__name__)
 
@@ -19,52 +19,87 @@ logger = logging.getLogger(__name__)
 _RESERVED_POSITIONS = 2
 
 
+Progress = Callable[[], object]
+
+
 class Translation(NamedTuple):
-    """Detokenised text, with its hypothesis's score."""
+    """Detokenised text, with log2 of its probability over the length penalty, as in fairseq."""
 
     text: str
     score: float
 
 
-class Translator:
-    """The one way from a model to text, for `deepnet translate`, recipes and comparisons."""
+class Found(NamedTuple):
+    """A line's hypotheses, best first, for each of its parts. An empty line has no part."""
 
-    def __init__(self, engine: Engine, data: DataFolder, nbest: int = 1) -> None:
-        self._engine, self._decoding, self._nbest = engine, engine.decoding, nbest
+    beams: list[list[Hypothesis]]
+    # Whether the best of any part reached the length cap.
+    is_capped: bool
+
+    @property
+    def best_pieces(self) -> str:
+        return " ".join(beam[0].pieces for beam in self.beams)
+
+
+class Pipeline:
+    """The one way from a model to text. It segments, splits, batches, searches and joins."""
+
+    def __init__(self, model: StoredModel, asked: Languages, decoding: Decoding) -> None:
+        self.model, self.engine, self._decoding = model, model.engine(asked, decoding), decoding
         self._source, self._target = (
-            data.segmenter(language, self._decoding.tokenized) for language in engine.languages
+            model.data.segmenter(language, decoding.tokenized) for language in self.engine.languages
         )
-        self._batch_size = self._decoding.batch_size
-        self._longest = max(1, engine.max_source_positions - _RESERVED_POSITIONS)
-        # The lines whose best translation reached the length cap.
-        self.capped: list[int] = []
+        self._batch_size = decoding.batch_size
+        self._longest = max(1, self.engine.max_source_positions - _RESERVED_POSITIONS)
+        self._translated = self._capped = self._first_capped = 0
 
     def translate(
-        self, lines: Iterable[tuple[int, str]], on_progress: Callable[[], object] = lambda: None
+        self, lines: Sequence[tuple[int, str]], nbest: int, on_progress: Progress = lambda: None
     ) -> Iterator[list[Translation]]:
-        """The best translations of each numbered line, in order. All are batched by length."""
-        parts_of_lines = [self._parts(line, number) for number, line in lines]
+        """The `nbest` translations of each numbered line, in order."""
+        self._decoding.require_nbest(nbest)
+        words = self.engine.source_dictionary
+        ids = ((number, piece_ids(words, self._source.encode(line))) for number, line in lines)
+        for (number, _), found in zip(lines, self.search(ids, nbest, on_progress), strict=True):
+            self._translated += 1
+            if found.is_capped:
+                self._capped, self._first_capped = self._capped + 1, self._first_capped or number
+            ranks = [self._joined(rank) for rank in zip(*found.beams, strict=False)]
+            yield ranks or [Translation("", 0.0)] * nbest
+
+    def search(
+        self, lines: Iterable[tuple[int, list[int]]], nbest: int, on_progress: Progress
+    ) -> Iterator[Found]:
+        """As `translate`, from ids to pieces. All lines are batched together, by length."""
+        parts_of_lines = [self._parts(ids, number) for number, ids in lines]
         parts = [part for parts in parts_of_lines for part in parts]
         found: list[list[Hypothesis]] = [[] for _ in parts]
         for index, hypotheses in self._generate(parts):
-            found[index] = hypotheses[: self._nbest]
+            found[index] = hypotheses[:nbest]
             on_progress()
         results = iter(found)
         for parts in parts_of_lines:
             beams = list(islice(results, len(parts)))
-            caps = map(self._engine.length_cap, parts)
-            if any(beam[0].length >= cap for beam, cap in zip(beams, caps, strict=True)):
-                self.capped.append(parts[0].place[0])
-            ranks = [self._joined(rank) for rank in zip(*beams, strict=False)]
-            yield ranks or [Translation("", 0.0)] * self._nbest
+            caps = zip(beams, map(self.engine.length_cap, parts), strict=True)
+            yield Found(beams, any(beam[0].length >= cap for beam, cap in caps))
+
+    def warn_of_capped(self) -> None:
+        """Once for all lines that were translated since the last call."""
+        if self._capped:
+            logger.warning(
+                f"{self._capped:,} of {self._translated:,} translations reached the length cap, "
+                f"first line {self._first_capped}; if they are cut and not merely repeating, raise "
+                "--max-len-b"
+            )
+        self._translated = self._capped = self._first_capped = 0
 
     def _joined(self, parts: tuple[Hypothesis, ...]) -> Translation:
         texts = (self._target.decode(part.pieces) for part in parts)
-        return Translation(" ".join(filter(None, texts)), statistics.fmean(p.score for p in parts))
+        score = statistics.fmean(part.score for part in parts) / math.log(2)
+        return Translation(" ".join(filter(None, texts)), score)
 
-    def _parts(self, line: str, number: int) -> list[Sentence]:
-        """The line's ids, in as many parts as the model's length limit needs: none if empty."""
-        ids = piece_ids(self._engine.source_dictionary, self._source.encode(line))
+    def _parts(self, ids: list[int], number: int) -> list[Sentence]:
+        """As many as the model's length limit needs."""
         parts = [ids[start : start + self._longest] for start in range(0, len(ids), self._longest)]
         if len(parts) > 1:
             logger.warning(
@@ -80,7 +115,7 @@ class Translator:
             batch = self._next_batch(waiting, lengths)
             translations = self._attempt([parts[index] for index in batch])
             if translations is None:
-                self._engine.free_memory()
+                self.engine.free_memory()
                 waiting.extendleft(reversed(batch))
             else:
                 yield from zip(batch, translations, strict=True)
@@ -99,7 +134,7 @@ class Translator:
     def _attempt(self, batch: list[Sentence]) -> list[list[Hypothesis]] | None:
         """None if memory ran out, which halves this batch and all later ones."""
         try:
-            return self._engine.translate(batch)
+            return self.engine.translate(batch)
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):
                 raise

@@ -1,0 +1,97 @@
+"""The parts of a recipe's `fairseq-train` command."""
+
+import re
+from pathlib import Path
+
+from ..corpus.folder import MANIFEST, DataFolder
+from .settings import Settings, gpus_have_bfloat16
+from .words import Command, flag_names, split_flags
+
+_PRECISIONS = "--packed --bf16-autocast --amp --fp16 --memory-efficient-fp16"
+# The parts of a plan's identity, a word to a line, that change only speed, memory or rounding.
+SPEED_OPTIONS = (
+    f"^({'|'.join(_PRECISIONS.split())}|--checkpoint-activations"
+    r"|--fp16-no-flatten-grads|--(fp16-init-scale|compile-layers)(=.*|\n[\w.]+)?)\n"
+    r"|^deepnet_(?=adam$)"
+)
+_NEED_FP16 = "--cpu-offload --fp32-reduce-scatter"
+# How an --arch of ours for translation starts. The table of them would load torch.
+_OUR_METHODS = (
+    "transformer_(deepnorm|prenorm|postnorm|dlcl|dsinit|admin|b2t|subln|normformer|branchnorm"
+    "|rezero|[rt]fixup|average|dense|fusion|transparent)"
+)
+
+
+def reverse(pair: str) -> str:
+    """The other direction."""
+    return "-".join(pair.split("-")[::-1])
+
+
+def method_flags(settings: Settings) -> Command:
+    """What is trained, and how, whatever the hardware and the length."""
+    flags = ["--user-dir", "deepnet_fairseq"]
+    if settings.pairs:
+        directions = ",".join(f"{pair},{reverse(pair)}" for pair in settings.pairs)
+        flags += ["--task", "translation_multi_simple_epoch", "--lang-pairs", directions]
+        flags += ["--encoder-langtok", "tgt", "--decoder-langtok"]
+    flags += ["--arch", settings.arch, *settings.model_flags, "--criterion", settings.criterion]
+    flags += ["--label-smoothing", "0.1", "--optimizer", settings.optimizer]
+    schedule = f"""--adam-betas (0.9,{settings.beta2}) --weight-decay {settings.weight_decay}
+        --lr {settings.lr} --lr-scheduler inverse_sqrt --warmup-updates {settings.warmup}
+        --warmup-init-lr 1e-7 --clip-norm {settings.clip_norm} --seed {settings.seed}"""
+    return flags + schedule.split()
+
+
+def launcher(settings: Settings) -> Command:
+    """What goes before `fairseq-train` to start several processes."""
+    processes = settings.processes_per_node
+    if settings.nodes * processes == 1:
+        return []
+    meeting = "--rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1"
+    if settings.nodes > 1:
+        host, _, port = settings.master.rpartition(":")
+        meeting = f"--node-rank {settings.node_rank} --master-addr {host} --master-port {port}"
+    # torchrun detaches its workers, and without setpriv they would train on after it was killed.
+    launcher = f"torchrun --nnodes {settings.nodes} --nproc-per-node {processes} {meeting}"
+    return f"{launcher} --no-python setpriv --pdeathsig KILL".split()
+
+
+def batch_flags(settings: Settings, extra: Command) -> Command:
+    """An update has TOKENS_PER_UPDATE on any hardware."""
+    workers = settings.nodes * settings.processes_per_node
+    passes = -(-settings.tokens_per_update // (workers * settings.max_tokens))
+    flags = f"""--max-tokens {settings.tokens_per_update // (workers * passes)}
+        --update-freq {passes} --distributed-world-size {workers}"""
+    if not settings.gpus:
+        flags += " --cpu --distributed-backend gloo --ddp-backend legacy_ddp --num-workers 0"
+    else:
+        flags += _precision(settings, ["--arch", settings.arch, *settings.model_flags, *extra])
+    return flags.split()
+
+
+def _precision(settings: Settings, given: Command) -> str:
+    """On GPUs, a mixed precision with a float32 stream, as --fp16 rounds small branches away."""
+    names = flag_names(given)
+    if names & set(_PRECISIONS.split()):
+        return ""
+    if names & set(_NEED_FP16.split()):
+        return " --fp16"
+    # Only our models take --monitor-health. Without it, this may be one of fairseq's.
+    arch = split_flags(tuple(given), "--arch", "?")[0]["--arch"]
+    if settings.monitor == "off" and not re.match(_OUR_METHODS, arch):
+        return " --fp16"
+    return " --bf16-autocast" if gpus_have_bfloat16() else " --amp"
+
+
+def length_flags(settings: Settings, data: Path) -> Command:
+    """When to stop, and how often to save so that there are enough checkpoints to average."""
+    updates, epochs, kept = settings.max_update, settings.max_epoch, settings.average
+    flags = f"--max-update {updates} --max-epoch {epochs} --keep-last-epochs {kept}"
+    if updates or epochs < kept:
+        lengths = [updates] if updates else []
+        if epochs and (data / MANIFEST).is_file():
+            tokens = epochs * DataFolder.open(data).manifest.train_tokens
+            lengths.append(tokens // settings.tokens_per_update + 1)
+        interval = max(1, min([settings.save_every, *(n // (4 * kept) for n in lengths)]))
+        flags += f" --save-interval-updates {interval} --keep-interval-updates {kept}"
+    return flags.split()
