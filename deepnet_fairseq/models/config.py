@@ -66,6 +66,10 @@ class EncoderOptions(CommonOptions):
     """The options of a model with an encoder."""
 
     encoder_layers: int = _option(6, "number of encoder layers")
+    encoder_layerdrop: float = _option(0.0, "chance that a training pass skips each encoder layer")
+    encoder_layers_to_keep: Optional[str] = _option(
+        None, "load only these encoder layers of a checkpoint, such as 0,2,4"
+    )
     encoder_embed_dim: int = _option(512, "encoder width")
     encoder_ffn_embed_dim: int = _option(2048, "encoder feed-forward width")
     encoder_attention_heads: int = _option(8, "encoder attention heads")
@@ -78,6 +82,10 @@ class DecoderOptions(CommonOptions):
     """The options of a model with a decoder."""
 
     decoder_layers: int = _option(6, "number of decoder layers")
+    decoder_layerdrop: float = _option(0.0, "chance that a training pass skips each decoder layer")
+    decoder_layers_to_keep: Optional[str] = _option(
+        None, "load only these decoder layers of a checkpoint, such as 0,2,4"
+    )
     decoder_embed_dim: Optional[int] = _option(None, "decoder width (default: the encoder's)")
     decoder_ffn_embed_dim: Optional[int] = _option(
         None, "decoder feed-forward width (default: the encoder's)"

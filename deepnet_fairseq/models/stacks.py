@@ -19,6 +19,7 @@ _CHOICES: dict[str, Any] = {
     "activation_fn": ACTIVATIONS,
 }
 _RATES = ("dropout", "attention_dropout", "activation_dropout", "pooler_dropout")
+_LAYERDROPS = ("encoder_layerdrop", "decoder_layerdrop")
 _SIZES = ("layers", "embed_dim", "ffn_embed_dim", "attention_heads")
 # fairseq accepts these trainer options for any model, but each model has to implement them.
 _NOT_IMPLEMENTED = (
@@ -64,8 +65,9 @@ def stack_spec(cfg: Any, side: Side) -> StackSpec:
         activation_dropout=cfg.activation_dropout,
         checkpoint_activations=cfg.checkpoint_activations,
         compile_backend=cfg.compile_layers,
-        # `deepnet grow` passes the saved options, which may be older than this one.
+        # `deepnet grow` passes the saved options, which may be older than these.
         steady=getattr(cfg, "steady", False),
+        layerdrop=getattr(cfg, f"{side.value}_layerdrop", 0.0),
     )
 
 
@@ -80,7 +82,7 @@ def validate(cfg: Any) -> None:
             raise ConfigError(
                 f"{flag(name)} {value} is not implemented; choose {', '.join(_CHOICES[name])}"
             )
-    for name, value in given(*_RATES):
+    for name, value in given(*_RATES, *_LAYERDROPS):
         if not 0 <= value < 1:
             raise ConfigError(f"{flag(name)} must be at least 0 and below 1, not {value}")
     sizes = (f"{side.value}_{size}" for side in Side for size in _SIZES)

@@ -13,6 +13,11 @@ from .spec import Draw, Role, StackSpec
 Step = Callable[[Tensor], Tensor]
 
 
+def dropped(x: Tensor) -> Tensor:
+    """Stands for a layer that LayerDrop leaves out of a pass."""
+    return x
+
+
 class Combination(nn.Module):
     """The plain combination, where each layer reads the one below."""
 
@@ -37,12 +42,28 @@ class Combination(nn.Module):
         """A trained `weight`, extended for the deeper stack `spec`."""
         raise NotImplementedError
 
+    @staticmethod
+    def pruned(weight: Tensor, kept: list[int]) -> Tensor:
+        """A trained `weight`, for a stack of only the layers `kept`, in rising order."""
+        raise NotImplementedError
+
+    def _kept(self, weight: Tensor, layers: Sequence[Step]) -> tuple[Tensor, list[int]]:
+        """The weight and the layers of this pass, so that dropping a layer equals pruning it."""
+        kept = [index for index, layer in enumerate(layers) if layer is not dropped]
+        return weight if len(kept) == len(layers) else self.pruned(weight, kept), kept
+
 
 def _every_output(x: Tensor, layers: Sequence[Step]) -> list[Tensor]:
     outputs = [x]
     for layer in layers:
-        outputs.append(layer(outputs[-1]))
+        if layer is not dropped:
+            outputs.append(layer(outputs[-1]))
     return outputs
+
+
+def _entries(kept: list[int]) -> list[int]:
+    """The places of the embeddings and of these layers among a stack's outputs."""
+    return [0, *(index + 1 for index in kept)]
 
 
 def _averages(depth: int) -> Tensor:
@@ -83,9 +104,12 @@ class DLCL(DLCLVariant):
         self.weight = nn.Parameter(averages)
 
     def forward(self, x: Tensor, layers: Sequence[Step]) -> Tensor:
-        history = History(self.weight, like=x)
+        weight, _ = self._kept(self.weight, layers)
+        history = History(weight, like=x)
         x = history.push(x)
         for layer, norm in zip(layers, self.layer_norms, strict=True):
+            if layer is dropped:
+                continue
             output = layer(x)
             x = history.push(norm(output)) if self.normalizes_first else norm(history.push(output))
         return x
@@ -100,6 +124,11 @@ class DLCL(DLCLVariant):
             grown[row, row] = 1 / (row + 1)
         return grown
 
+    @staticmethod
+    def pruned(weight: Tensor, kept: list[int]) -> Tensor:
+        """A layer goes with its column, and with the row that follows it."""
+        return weight[_entries(kept)][:, _entries(kept)]
+
 
 class UnnormalizedDLCL(DLCL):
     """DLCL without its own LNs."""
@@ -112,6 +141,10 @@ class FixedAverage(DLCL):
 
     def init_weight(self, averages: Tensor) -> None:
         self.register_buffer("weight", averages, persistent=False)
+
+    @staticmethod
+    def pruned(weight: Tensor, kept: list[int]) -> Tensor:
+        return weight[: len(kept) + 1, : len(kept) + 1]
 
 
 class DenseResidual(FixedAverage):
@@ -134,16 +167,21 @@ class TopFusion(DLCLVariant):
             self.layer_norm = nn.LayerNorm(width)
 
     def forward(self, x: Tensor, layers: Sequence[Step]) -> Tensor:
+        weight, kept = self._kept(self.weight, layers)
         outputs = _every_output(x, layers)
         if self.normalizes_first:
-            outputs[1:] = [norm(y) for norm, y in zip(self.layer_norms, outputs[1:], strict=True)]
-        total = (self.weight.view(-1, 1, 1, 1) * torch.stack(outputs)).sum(0)
+            outputs[1:] = [self.layer_norms[i](y) for i, y in zip(kept, outputs[1:], strict=True)]
+        total = (weight.view(-1, 1, 1, 1) * torch.stack(outputs)).sum(0)
         return total if self.normalizes_first else self.layer_norm(total)
 
     @staticmethod
     def deepened(weight: Tensor, spec: StackSpec) -> Tensor:
         added = weight.new_ones(spec.depth + 1 - len(weight))
         return torch.cat([weight * len(weight), added]) / (spec.depth + 1)
+
+    @staticmethod
+    def pruned(weight: Tensor, kept: list[int]) -> Tensor:
+        return weight[_entries(kept)]
 
 
 class TransparentAttention(Combination):
@@ -162,7 +200,8 @@ class TransparentAttention(Combination):
 
     def forward(self, x: Tensor, layers: Sequence[Step]) -> Tensor:
         """(batch, length, width) to (decoder depth, batch, length, width)."""
-        shares = self.dropout_module(self.weight).softmax(dim=1)
+        logits, _ = self._kept(self.weight, layers)
+        shares = self.dropout_module(logits).softmax(dim=1)
         return torch.tensordot(shares, torch.stack(_every_output(x, layers)), dims=1)
 
     @staticmethod
@@ -171,6 +210,10 @@ class TransparentAttention(Combination):
         rows = torch.arange(spec.decoder_depth).clamp(max=weight.size(0) - 1)
         columns = torch.arange(spec.depth + 1).clamp(max=weight.size(1) - 1)
         return weight[rows][:, columns]
+
+    @staticmethod
+    def pruned(weight: Tensor, kept: list[int]) -> Tensor:
+        return weight[:, _entries(kept)]
 
 
 COMBINATIONS: dict[str, type[Combination]] = {

@@ -58,6 +58,7 @@ class StackSpec:
     checkpoint_activations: bool = False
     compile_backend: str | None = None
     steady: bool = False
+    layerdrop: float = 0.0
 
     @property
     def depth(self) -> int:

@@ -14,7 +14,7 @@ from torch.utils.checkpoint import checkpoint
 from ..kernels.compiling import compiled
 from .attention import Context
 from .centring import Centring
-from .combinations import Combination
+from .combinations import Combination, Step, dropped
 from .layer import Execute, Layer
 from .schemes import Scheme
 from .spec import Side
@@ -50,16 +50,23 @@ class Stack(nn.Module):
         """(batch, length, width) to the same shape, with one context for each layer.
 
         A combination that feeds each decoder layer apart adds a first axis for those layers.
-        Each layer's output is appended to `states`, if given. `is_padding` is (batch, length),
-        and a pass that trains needs it. `execute` replaces the stack's own way of running a layer.
+        The output of each layer that runs is appended to `states`, if given. `is_padding` is
+        (batch, length), and a pass that trains needs it. `execute` replaces the stack's own way of
+        running a layer.
         """
         centre = None
         if self.spec.steady and self.training and is_padding is not None:
             centre = Centring(is_padding)
-        steps = [
+        steps: list[Step] = [
             partial(self._run_layer, layer, context, states, centre, execute)
             for layer, context in zip(self.layers, contexts, strict=True)
         ]
+        # A decoding step needs every layer to have cached the steps before it.
+        if self.spec.layerdrop and self.training and contexts[0].cache is None:
+            # Drawn on the host, so that a GPU is not waited for.
+            draws = torch.rand(len(steps), device="cpu").tolist()
+            pairs = zip(steps, draws, strict=True)
+            steps = [dropped if draw < self.spec.layerdrop else step for step, draw in pairs]
         with self._precision(x):
             x = self.history(x, steps)
         return x if self.layer_norm is None else self.layer_norm(x)
