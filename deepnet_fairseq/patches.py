@@ -14,26 +14,15 @@ from fairseq import checkpoint_utils, models, utils
 from fairseq.distributed import FullyShardedDataParallel
 from fairseq.distributed import utils as distributed_utils
 from fairseq.file_io import PathManager
-from fairseq.optim import AMPOptimizer
-from fairseq.optim.lr_scheduler import build_lr_scheduler
 from fairseq.tasks import FairseqTask, LegacyFairseqTask
 from fairseq.trainer import Trainer
 
 from . import mistakes
 from .checkpoints import fingerprint, matching
-from .checkpoints.storage import copy_checkpoint, load_checked, naming_failures
-from .checkpoints.vetting import vet_for_training
-from .diagnostics.measures import ByStack, gradient_shares
-from .diagnostics.monitor import Monitor
+from .checkpoints.storage import copy_checkpoint, load_checked
 from .models import DeepModel
 from .models.architectures import give_way
-from .models.stacks import validate_precision
-from .nn.spec import Side
-from .training import optimizer_state, validation_bleu
-from .training.layer_rates import at_layer_rates
-from .training.packed.adam import PackedAdam
-from .training.packed.training import PackedTraining
-from .training.validation import require_usable_validation
+from .trainers import DeepTrainer, PackedTrainer
 
 
 def apply() -> None:
@@ -155,158 +144,11 @@ def _hook_into_trainer() -> None:
             model = model.module.module
         if isinstance(model, DeepModel):
             # The trainer may be of a user's own subclass.
-            ours = _PackedTrainer if model.cfg.packed else _DeepTrainer
+            ours = PackedTrainer if model.cfg.packed else DeepTrainer
             trainer.__class__ = type("Trainer", (ours, type(trainer)), {})
             trainer.set_up(model)
 
     Trainer.__init__ = hooked
-
-
-class _DeepTrainer(Trainer):
-    """What our models add to a trainer.
-
-    A task, criterion or optimiser of our own could carry some of it, but would shut out the user's
-    and could not be added to a resumed run.
-    """
-
-    def set_up(self, model: DeepModel) -> None:
-        validate_precision(self.cfg, model.cfg)
-        require_usable_validation(self.cfg, self.task, model)
-        self._deep_model = model
-        embedded = ["source" if stack.side is Side.ENCODER else "target" for stack in model.stacks]
-        self._fingerprint = fingerprint.Fingerprint.of_task(self.task, embedded)
-        # Under `measures_gradients`, an update leaves each layer's norm in `layer_gradients`.
-        self.measures_gradients = False
-        self.layer_gradients: ByStack = {}
-        self._monitor = Monitor(self) if model.cfg.monitor_health else None
-        if self._monitor is not None:
-            self.task.post_validate = functools.partial(
-                self._post_validate, self._monitor, getattr(self.task, "post_validate", None)
-            )
-
-    @staticmethod
-    def _post_validate(monitor: Monitor, tasks_own: Any, model: Any, stats: Any, agg: Any) -> None:
-        if tasks_own is not None:
-            tasks_own(model, stats, agg)
-        monitor.after_validation(stats)
-
-    def train_step(self, *args: Any, **kwargs: Any) -> Any:
-        if self._monitor is None:
-            return super().train_step(*args, **kwargs)
-        self._monitor.before_update()
-        try:
-            output = super().train_step(*args, **kwargs)
-        except FloatingPointError:
-            self._monitor.after_divergence()
-            raise
-        if output is not None:
-            self._monitor.after_update(output)
-        return output
-
-    def clip_grad_norm(self, limit: float) -> Any:
-        if not self.measures_gradients:
-            return super().clip_grad_norm(limit)
-        shares, total = gradient_shares(self), super().clip_grad_norm(limit)
-        self.layer_gradients = {side: (part * total).tolist() for side, part in shares.items()}
-        return total
-
-    def _build_optimizer(self) -> None:
-        super()._build_optimizer()
-        if isinstance(self._optimizer, AMPOptimizer):
-            self._optimizer.step = functools.partial(_amp_step, self._optimizer)
-        if self._deep_model.cfg.steady:
-            optimizer = self.optimizer.optimizer
-            if self.cfg.distributed_training.zero_sharding == "os":
-                optimizer = optimizer.optim
-            optimizer.step = at_layer_rates(optimizer, self, self._deep_model)
-
-    def _optimizer_name(self) -> str:
-        return optimizer_state.plain_name(self.cfg)
-
-    def state_dict(self) -> dict[str, Any]:
-        state = super().state_dict()
-        self._fingerprint.save_in(state)
-        return state
-
-    def load_checkpoint(
-        self, filename: str, reset_optimizer: bool = False, *args: Any, **kwargs: Any
-    ) -> Any:
-        """fairseq shows a model only the weights, and hides the cause of any error in them."""
-        read = checkpoint_utils.load_checkpoint_to_cpu
-
-        def read_and_vet(path: str, **options: Any) -> dict[str, Any]:
-            with naming_failures(path):
-                state = read(path, **options)
-                vet_for_training(state, self._deep_model, self.cfg, not reset_optimizer)
-                resumes = not (reset_optimizer or self.cfg.checkpoint.reset_dataloader)
-                matching.require_for_training(state, self._fingerprint, path, resumes)
-                if not reset_optimizer:
-                    parts = *self._deep_model.parameters(), *self.get_criterion().parameters()
-                    trained = [parameter for parameter in parts if parameter.requires_grad]
-                    optimizer_state.adapt(state, self.cfg, trained, self._optimizer_name())
-            if self.cfg.ema.store_ema:
-                # fairseq means to start a missing EMA from the weights, but deletes them first.
-                state["extra_state"].setdefault("ema", state["model"])
-            # The extra state is what reaches the other ranks.
-            state["extra_state"]["by_pieces"] = validation_bleu.chose_best_by_pieces(state["cfg"])
-            return state
-
-        with mock.patch.object(checkpoint_utils, "load_checkpoint_to_cpu", read_and_vet):
-            extra = super().load_checkpoint(filename, reset_optimizer, *args, **kwargs)
-        by_pieces = extra is not None and extra.pop("by_pieces", False)
-        keeps_best = not (reset_optimizer or kwargs.get("reset_meters"))
-        validation_bleu.score_words(self.cfg, self.task, by_pieces and keeps_best)
-        return extra
-
-
-class _PackedTrainer(_DeepTrainer):
-    """Under --packed, swaps the pass and the optimiser, and keeps the rest of fairseq's update."""
-
-    # The optimiser sums the gradients across processes.
-    use_distributed_wrapper = False
-
-    def set_up(self, model: DeepModel) -> None:
-        super().set_up(model)
-        group = self.data_parallel_process_group if self.data_parallel_world_size > 1 else None
-        self._packed = PackedTraining(
-            self.cfg, self.task, model, self.get_criterion(), self.device, group
-        )
-        self.task.train_step = self._packed.train_step
-        # fairseq calls this at every update, and it would visit every module.
-        switch = model.train
-        model.train = lambda mode=True: model if model.training == mode else switch(mode)
-
-    def train_step(self, samples: list[Any], *args: Any, **kwargs: Any) -> Any:
-        # Out here, since fairseq would skip a batch that runs out of memory, and so every batch.
-        self._packed.start(samples[0] or self._dummy_batch, self.get_num_updates())
-        return super().train_step(self._packed.kept_on_host(samples), *args, **kwargs)
-
-    def clip_grad_norm(self, limit: float) -> Any:
-        if self.measures_gradients:
-            self._packed.step.weights.show_gradients()
-        return super().clip_grad_norm(limit)
-
-    def _build_optimizer(self) -> None:
-        self._optimizer = self._packed.optimizer()
-        self._lr_scheduler = build_lr_scheduler(self.cfg.lr_scheduler, self._optimizer)
-        self._lr_scheduler.step_update(0)
-
-    def _optimizer_name(self) -> str:
-        return PackedAdam.__name__
-
-    def state_dict(self) -> dict[str, Any]:
-        state = super().state_dict()
-        state["optimizer_history"][-1]["optimizer_name"] = optimizer_state.plain_name(self.cfg)
-        return state
-
-
-def _amp_step(amp: AMPOptimizer) -> None:
-    """fairseq unscales one optimiser and steps its wrapper, so torch unscales a second time.
-
-    As the loss scale grows, Adam's epsilon then outweighs the gradients, and learning fades.
-    """
-    amp.scaler.step(amp.optimizer)
-    amp.scaler.update()
 
 
 def _let_users_take_names() -> None:
