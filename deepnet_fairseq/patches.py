@@ -15,12 +15,14 @@ from fairseq.distributed import FullyShardedDataParallel
 from fairseq.distributed import utils as distributed_utils
 from fairseq.file_io import PathManager
 from fairseq.tasks import FairseqTask, LegacyFairseqTask
+from fairseq.tasks.multilingual_translation import MultilingualTranslationTask
 from fairseq.trainer import Trainer
 
 from . import mistakes
 from .checkpoints import fingerprint, matching
 from .checkpoints.storage import copy_checkpoint, load_checked
-from .models import DeepModel
+from .errors import ConfigError
+from .models import DeepModel, pruning
 from .models.architectures import give_way
 from .trainers import DeepTrainer, PackedTrainer
 
@@ -38,6 +40,7 @@ def apply() -> None:
     _check_data_against_checkpoints()
     _keep_paths_with_colons()
     _follow_torchrun()
+    _refuse_a_model_for_each_pair()
     sys.excepthook = mistakes.explaining(sys.excepthook)
     _hook_into_trainer()
 
@@ -58,7 +61,9 @@ class _CheckingTorch:
         name = getattr(file, "name", file)
         if isinstance(name, str | Path) and Path(name).is_file():
             _CheckingTorch.last_loaded = str(name)
-            return load_checked(Path(name), **options)
+            state = load_checked(Path(name), **options)
+            pruning.admit_overrides(state)
+            return state
         return torch.load(file, **options)
 
 
@@ -129,6 +134,25 @@ def _follow_torchrun() -> None:
             return infer(cfg, *args, **kwargs)
 
     distributed_utils.infer_init_method = infer_init_method
+
+
+def _refuse_a_model_for_each_pair() -> None:
+    """This task looks for its own flags among a model's, and crashes before ours can refuse it."""
+    stock_build = MultilingualTranslationTask.build_model
+
+    # fairseq looks for `from_checkpoint` in the signature.
+    @functools.wraps(stock_build)
+    def build_model(task: Any, args: Any, from_checkpoint: bool = False) -> Any:
+        arch = getattr(args, "_name", None) or getattr(args, "arch", None)
+        if issubclass(models.ARCH_MODEL_REGISTRY.get(arch, object), DeepModel):
+            raise ConfigError(
+                f"--task multilingual_translation needs a model for each pair, and {arch} is one "
+                "for all; use --task translation_multi_simple_epoch with the same --lang-pairs, "
+                "--encoder-langtok tgt --decoder-langtok and one dictionary, or a recipe's PAIRS"
+            )
+        return stock_build(task, args, from_checkpoint)
+
+    MultilingualTranslationTask.build_model = build_model
 
 
 def _hook_into_trainer() -> None:

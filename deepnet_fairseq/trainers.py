@@ -11,14 +11,16 @@ from fairseq.trainer import Trainer
 
 from .checkpoints import fingerprint, matching
 from .checkpoints.storage import naming_failures
-from .checkpoints.vetting import vet_for_training
+from .checkpoints.vetting import prune_for_training, vet_for_training
 from .diagnostics.measures import ByStack, gradient_shares
 from .diagnostics.monitor import Monitor
-from .models import DeepModel
+from .errors import ConfigError
+from .models import DeepModel, pruning
 from .models.stacks import validate_precision
 from .nn.spec import Side
 from .training import optimizer_state, validation_bleu
 from .training.layer_rates import at_layer_rates
+from .training.layerdrop import allow_dropped_layers
 from .training.packed.adam import PackedAdam
 from .training.packed.training import PackedTraining
 from .training.validation import require_usable_validation
@@ -34,7 +36,11 @@ class DeepTrainer(Trainer):
     def set_up(self, model: DeepModel) -> None:
         validate_precision(self.cfg, model.cfg)
         require_usable_validation(self.cfg, self.task, model)
+        allow_dropped_layers(self.cfg, model)
         self._deep_model = model
+        # The trainer prunes in the model's place, as it knows whether the run resumes.
+        self._layers_to_keep, model.layers_to_keep = model.layers_to_keep, {}
+        pruning.describe_pruned(self.cfg.model, self._layers_to_keep)
         embedded = ["source" if stack.side is Side.ENCODER else "target" for stack in model.stacks]
         self._fingerprint = fingerprint.Fingerprint.of_task(self.task, embedded)
         # Under `measures_gradients`, an update leaves each layer's norm in `layer_gradients`.
@@ -94,11 +100,15 @@ class DeepTrainer(Trainer):
         self, filename: str, reset_optimizer: bool = False, *args: Any, **kwargs: Any
     ) -> Any:
         """fairseq shows a model only the weights, and hides the cause of any error in them."""
-        read = checkpoint_utils.load_checkpoint_to_cpu
+        read, kept = checkpoint_utils.load_checkpoint_to_cpu, self._layers_to_keep
+        if kept and self.cfg.distributed_training.use_sharded_state:
+            raise ConfigError(f"{pruning.as_flags(kept)} cannot go with --use-sharded-state")
 
         def read_and_vet(path: str, **options: Any) -> dict[str, Any]:
             with naming_failures(path):
                 state = read(path, **options)
+                if kept:
+                    prune_for_training(state, self._deep_model, kept, not reset_optimizer)
                 vet_for_training(state, self._deep_model, self.cfg, not reset_optimizer)
                 resumes = not (reset_optimizer or self.cfg.checkpoint.reset_dataloader)
                 matching.require_for_training(state, self._fingerprint, path, resumes)
@@ -115,6 +125,11 @@ class DeepTrainer(Trainer):
 
         with mock.patch.object(checkpoint_utils, "load_checkpoint_to_cpu", read_and_vet):
             extra = super().load_checkpoint(filename, reset_optimizer, *args, **kwargs)
+        if kept and extra is None:
+            raise ConfigError(
+                f"{pruning.as_flags(kept)} chooses among a checkpoint's layers, and there is no "
+                f"{filename}; give --finetune-from-model, or the depth in place of this flag"
+            )
         by_pieces = extra is not None and extra.pop("by_pieces", False)
         keeps_best = not (reset_optimizer or kwargs.get("reset_meters"))
         validation_bleu.score_words(self.cfg, self.task, by_pieces and keeps_best)

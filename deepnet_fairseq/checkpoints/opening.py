@@ -64,6 +64,6 @@ def build_model(state: dict[str, Any], task: Any, path: Path, **generation: Any)
         require_for_inference(state, task, path)
         model = task.build_model(state["cfg"].model, from_checkpoint=True)
         require_vocabularies(state["model"], model)
-        model.load_state_dict(state["model"])
+        model.load_state_dict(state["model"], model_cfg=state["cfg"].model)
     model.make_generation_fast_(**generation)
     return model

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..errors import CheckpointError
-from ..models import stamp
+from ..models import pruning, stamp
 from ..models.base import DeepModel
 from ..nn.spec import Side
 from .matching import SAME_DATA
@@ -37,6 +37,35 @@ def _shape_name(stamps: Stamps) -> str:
     return "-".join(names if len(names) > 1 else [*names, "only"])
 
 
+def prune_for_training(
+    state: dict[str, Any], model: DeepModel, kept: pruning.Kept, resumes_optimizer: bool
+) -> None:
+    """Cut the checkpoint `state` down to the layers `kept`, unless it is of the pruned run."""
+    found = _stamps_of_same_shape(state, model)
+    if resumes_optimizer:
+        if all(found[side][f"{side.value}_layers"] == len(kept[side]) for side in kept):
+            logger.info("this run has only the layers to keep already, and is not pruned again")
+            return
+        if state.get("last_optimizer_state") is not None:
+            raise CheckpointError(
+                f"its optimiser's state does not fit {pruning.as_flags(kept)}; "
+                "use --finetune-from-model or --reset-optimizer"
+            )
+    # A stock checkpoint has no stamps yet.
+    state["model"].update({f"{s.value}.{stamp.STAMP_KEY}": stamp.encode(found[s]) for s in found})
+    pruning.prune(state["model"], model.cfg, kept)
+    # The EMA is of the whole model, so it starts again.
+    for key in ("ema", "ema_fp32_params"):
+        state["extra_state"].pop(key, None)
+
+
+def _stamps_of_same_shape(state: dict[str, Any], model: DeepModel) -> Stamps:
+    found, wanted = saved_stamps(state), {stack.side: stack.stamp for stack in model.stacks}
+    if found.keys() != wanted.keys():
+        raise CheckpointError(f"it is {_shape_name(found)}, and the model is {_shape_name(wanted)}")
+    return found
+
+
 def vet_for_training(
     state: dict[str, Any], model: DeepModel, cfg: Any, resumes_optimizer: bool
 ) -> None:
@@ -50,12 +79,9 @@ def vet_for_training(
 
 def _require_fit(state: dict[str, Any], model: DeepModel, resumes_optimizer: bool) -> None:
     """Refuse the checkpoint `state` unless `model` computes the same function from its weights."""
-    weights = state["model"]
-    found, wanted = saved_stamps(state), {stack.side: stack.stamp for stack in model.stacks}
-    if found.keys() != wanted.keys():
-        raise CheckpointError(f"it is {_shape_name(found)}, and the model is {_shape_name(wanted)}")
-    for side in wanted:
-        stamp.require_same(found[side], wanted[side])
+    weights, found = state["model"], _stamps_of_same_shape(state, model)
+    for stack in model.stacks:
+        stamp.require_same(found[stack.side], stack.stamp)
     require_vocabularies(weights, model)
 
     tied = [_OUTPUT_KEY] if getattr(model.cfg, "share_decoder_input_output_embed", False) else []

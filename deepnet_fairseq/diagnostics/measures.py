@@ -162,7 +162,16 @@ def gradient_shares(trainer: Any) -> dict[str, Tensor]:
         distributed_utils.all_reduce(squares, trainer.data_parallel_process_group)
     shares = (squares[1:] / squares[0].clamp(min=1e-37)).sqrt()
     by_stack = zip(model.stacks, shares.split([s.spec.depth for s in model.stacks]), strict=True)
-    return {stack.side.value: part for stack, part in by_stack}
+    return {s.side.value: _filled(part) if s.spec.layerdrop else part for s, part in by_stack}
+
+
+def _filled(shares: Tensor) -> Tensor:
+    """A layer that LayerDrop skipped stands at the nearest that ran, or it would seem to vanish."""
+    ran = shares.nonzero().flatten()
+    if not len(ran):
+        return shares
+    layers = torch.arange(len(shares), device=shares.device)
+    return shares[ran[(layers.unsqueeze(1) - ran).abs().argmin(1)]]
 
 
 def peak_bytes(device_type: str) -> int:

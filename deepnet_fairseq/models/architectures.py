@@ -53,6 +53,7 @@ METHODS: dict[str, Defaults] = {
     "transparent": _method("postnorm", "transparent"),
 }
 
+_MAIN_METHODS = ("postnorm", "prenorm", "deepnorm", "dlcl", "dlcl_prenorm", "dlcl_postnorm")
 _TINY = 64, 128, 2
 _BIG = _width(1024, 4096, 16) | {"dropout": 0.3}
 # The DLCL paper adds these to its pre-norm models.
@@ -66,16 +67,17 @@ _ROBERTA = _sizes("encoder", 768, 3072, 12) | {
     "no_scale_embedding": True,
 }
 _PRESETS: dict[str, Defaults] = {
-    "postnorm_big": METHODS["postnorm"] | _BIG,
-    "prenorm_big": METHODS["prenorm"] | _BIG | _INNER_DROPOUT,
+    **{f"{name}_big": METHODS[name] | _BIG for name in ("postnorm", "deepnorm", "dlcl_postnorm")},
+    **{
+        f"{name}_big": METHODS[name] | _BIG | _INNER_DROPOUT
+        for name in ("prenorm", "dlcl", "dlcl_prenorm")
+    },
+    **{f"{name}_iwslt_de_en": METHODS[name] | _width(512, 1024, 4) for name in _MAIN_METHODS},
     "prenorm_20_6": METHODS["prenorm"] | _depth(20, 6) | _INNER_DROPOUT,
     "dlcl_postnorm_25_6": METHODS["dlcl_postnorm"] | _depth(25, 6),
     "dlcl_prenorm_30_6": METHODS["dlcl_prenorm"] | _depth(30, 6) | _INNER_DROPOUT,
     **{f"deepnorm_{n}_{n}": METHODS["deepnorm"] | _depth(n, n) for n in (18, 100, 500)},
-    **{
-        f"{name}_tiny": METHODS[name] | _width(*_TINY)
-        for name in ("postnorm", "prenorm", "deepnorm", "dlcl", "dlcl_prenorm", "dlcl_postnorm")
-    },
+    **{f"{name}_tiny": METHODS[name] | _width(*_TINY) for name in _MAIN_METHODS},
 }
 
 ARCHITECTURES: dict[str, tuple[Defaults, Shape]] = {

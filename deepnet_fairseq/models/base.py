@@ -1,7 +1,9 @@
 """What the three shapes of model share."""
 
 import logging
+from argparse import Namespace
 from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -11,6 +13,8 @@ from torch import Tensor
 from ..errors import ConfigError
 from ..nn.dropout import Dropout
 from ..nn.projection import Projection
+from . import pruning
+from .arguments import flat_arguments
 from .decoder import Decoder
 from .stacks import sides, validate, validate_run
 from .token_stack import TokenStack
@@ -22,6 +26,8 @@ class DeepModel(BaseFairseqModel):
     """The base of our models, which checks their options and lists their `stacks`."""
 
     cfg: Any
+    # What the next weights to be loaded are pruned to.
+    layers_to_keep: pruning.Kept = {}
 
     @classmethod
     def add_args(cls, parser: Any) -> None:
@@ -33,9 +39,12 @@ class DeepModel(BaseFairseqModel):
 
     @classmethod
     def build_model(cls, cfg: Any, task: Any) -> "DeepModel":
+        kept = pruning.layers_to_keep(cfg)
+        pruning.describe_pruned(cfg, kept)
         validate(cfg)
         validate_run(cfg)
         model = cls(cfg, task)
+        model.layers_to_keep = kept
         for stack in model.stacks:
             ramp = stack.branch_ramp
             logger.info(
@@ -49,6 +58,24 @@ class DeepModel(BaseFairseqModel):
     @property
     def stacks(self) -> list[TokenStack]:
         return [getattr(self, side.value) for side in sides(self.cfg)]
+
+    @cached_property
+    def args(self) -> Namespace:
+        """For code that was written for fairseq's own models. Changing it changes nothing."""
+        return flat_arguments(self.cfg)
+
+    def load_state_dict(
+        self, state_dict: Any, strict: bool = True, model_cfg: Any = None, args: Any = None
+    ) -> Any:
+        """Prunes in place of fairseq, which knows neither alpha nor the layer combinations."""
+        if kept := self.layers_to_keep:
+            state_dict = dict(state_dict)
+            pruning.prune(state_dict, self.cfg, kept)
+            self.layers_to_keep = {}
+            for options in (model_cfg, args):
+                if options is not None:
+                    pruning.describe_pruned(options, kept)
+        return super().load_state_dict(state_dict, strict, model_cfg, args)
 
     def precision(self, tokens: Tensor) -> AbstractContextManager[Any]:
         mixed = self.training and self.cfg.bf16_autocast

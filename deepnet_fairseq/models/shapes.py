@@ -105,8 +105,7 @@ class DeepMaskedModel(DeepModel, FairseqEncoderModel):
         embedding = token_embedding(dictionary, width)
         positions = cfg.max_positions or task.cfg.tokens_per_sample
         super().__init__(Encoder(cfg, dictionary, embedding, positions))
-        # The criterion sentence_prediction reads `args`.
-        self.cfg = self.args = cfg
+        self.cfg = cfg
         self.lm_head = RobertaLMHead(width, len(dictionary), cfg.activation_fn, embedding.weight)
         self.classification_heads = nn.ModuleDict()
 

@@ -63,10 +63,7 @@ class Stack(nn.Module):
         ]
         # A decoding step needs every layer to have cached the steps before it.
         if self.spec.layerdrop and self.training and contexts[0].cache is None:
-            # Drawn on the host, so that a GPU is not waited for.
-            draws = torch.rand(len(steps), device="cpu").tolist()
-            pairs = zip(steps, draws, strict=True)
-            steps = [dropped if draw < self.spec.layerdrop else step for step, draw in pairs]
+            steps = _dropping(steps, self.spec.layerdrop)
         with self._precision(x):
             x = self.history(x, steps)
         return x if self.layer_norm is None else self.layer_norm(x)
@@ -105,6 +102,14 @@ class Stack(nn.Module):
         if self.spec.compile_backend is not None:
             execute = _compiled(self.spec.compile_backend)
         return partial(recomputed, execute) if self.spec.checkpoint_activations else execute
+
+
+def _dropping(steps: list[Step], rate: float) -> list[Step]:
+    """LayerDrop. One layer always runs, as in any pruned model, so both stacks get a gradient."""
+    # Drawn on the host, so that a GPU is not waited for.
+    draws = torch.rand(len(steps), device="cpu").tolist()
+    limit = min(rate, max(draws))
+    return [dropped if draw < limit else step for step, draw in zip(steps, draws, strict=True)]
 
 
 @cache

@@ -24,7 +24,8 @@ def parse(data: Path, flags: Sequence[str]) -> argparse.Namespace:
     parser.error = refuse
     if not any(word.partition("=")[0] in ("--arch", "-a") for word in flags):
         raise ConfigError("the flags for fairseq-train need an --arch")
-    args = options.parse_args_and_arch(parser, [str(data), *flags])
+    # Other commands take fairseq's flags after a `--`, behind which its parser would see none.
+    args = options.parse_args_and_arch(parser, [str(data), *(f for f in flags if f != "--")])
     if not issubclass(ARCH_MODEL_REGISTRY[args.arch], DeepModel):
         raise ConfigError(f"--arch {args.arch} is not one of deepnet_fairseq's")
     if args.max_tokens is None and args.batch_size is None:

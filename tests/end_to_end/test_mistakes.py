@@ -28,6 +28,9 @@ cli_main()
         ("--max-tokens-valid 5", "give --max-tokens-valid"),
         ("--best-checkpoint-metric bleu", "needs --eval-bleu"),
         ("--finetune-from-model absent.pt", "absent.pt"),
+        ("--encoder-layers-to-keep 0", "give --finetune-from-model"),
+        ("--decoder-layerdrop 0.1 --packed", "--packed cannot go with --decoder-layerdrop"),
+        ("--task multilingual_translation --lang-pairs en-de", "translation_multi_simple_epoch"),
     ],
 )
 def test_a_mistake_takes_one_line_before_the_first_update(flags, advice, data, tmp_path):
@@ -49,6 +52,12 @@ def test_a_spawned_workers_mistake_takes_one_line_too(flags, advice, data, tmp_p
     command = Path(sys.executable), f"-c {shlex.quote(SPAWNING)}", data, TRAINING, group, flags
     result = run_fresh(*command, "--distributed-world-size 1", cwd=tmp_path, ok=False)
     assert "Traceback" not in result.stderr and advice in result.stderr.splitlines()[-1]
+
+
+def test_fairseqs_own_multilingual_model_still_trains(data, tmp_path):
+    task = "--task multilingual_translation --lang-pairs en-de,de-en --max-update 1"
+    train(data, tmp_path, task, "--arch multilingual_transformer")
+    assert (tmp_path / "checkpoint_last.pt").exists()
 
 
 def test_overlong_validation_lines_may_be_skipped(data, tmp_path):

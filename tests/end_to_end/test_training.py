@@ -163,8 +163,8 @@ def test_hydra_honours_the_preset_and_overrides(data, tmp_path):
 
 
 def test_hydra_shows_the_real_error(data, tmp_path):
-    errors = hydra_train(data, tmp_path, "+model.encoder_layerdrop=0.1", ok=False).stderr
-    assert "encoder_layerdrop" in errors and "etype" not in errors
+    errors = hydra_train(data, tmp_path, "+model.quant_noise_pq=0.1", ok=False).stderr
+    assert "quant_noise_pq" in errors and "etype" not in errors
 
 
 HALF = "--fp16 --fp16-no-flatten-grads --fp16-init-scale 1"

@@ -1,11 +1,15 @@
+import re
+from operator import attrgetter
+
 import pytest
 import torch
 from fairseq.models import MODEL_DATACLASS_REGISTRY
 from support.commands import ROOT
-from support.models import build, configure, from_config
+from support.models import METHODS, SMALL, build, configure, from_config, parse
 
 from deepnet_fairseq.errors import ConfigError
 from deepnet_fairseq.models.architectures import ARCHITECTURES
+from deepnet_fairseq.models.arguments import flat_arguments
 
 
 @pytest.mark.parametrize(
@@ -31,6 +35,34 @@ def test_presets(arch, expected):
     assert found == expected
 
 
+@pytest.mark.parametrize(
+    ("size", "stock"), [("iwslt_de_en", "iwslt_de_en"), ("big", "wmt_en_de_big")]
+)
+def test_the_main_methods_come_in_fairseqs_sizes(size, stock):
+    sizes = ("layers", "embed_dim", "ffn_embed_dim", "attention_heads")
+    names = ["dropout", *(f"{side}_{name}" for side in ("encoder", "decoder") for name in sizes)]
+    wanted = vars(parse(f"transformer_{stock}"))
+    for method in ("postnorm", "prenorm", "deepnorm", "dlcl", "dlcl_prenorm", "dlcl_postnorm"):
+        found = vars(flat_arguments(MODEL_DATACLASS_REGISTRY[f"transformer_{method}_{size}"]()))
+        assert [found[name] for name in names] == [wanted[name] for name in names]
+        kind = METHODS.get(method, METHODS["dlcl_prenorm"])[:2]
+        assert (found["residual_scheme"], found["layer_combination"]) == kind
+
+
+def test_args_agree_with_those_of_fairseqs_model():
+    flags = f"{SMALL} --max-tokens 99 --optimizer adam --lr 0.5 -s en --seed 7"
+    flags += " --criterion label_smoothed_cross_entropy --label-smoothing 0.2"
+    ours = from_config(configure("transformer_prenorm", flags).model).args
+    flags += " --encoder-normalize-before --decoder-normalize-before"
+    stock = from_config(configure("transformer", flags).model).args
+    names = """task criterion optimizer data source_lang max_tokens lr seed label_smoothing dropout
+        encoder_layers decoder_embed_dim decoder_ffn_embed_dim decoder_output_dim
+        encoder_normalize_before max_target_positions share_all_embeddings decoder.embed_dim"""
+    read = attrgetter(*names.split())
+    assert read(ours) == read(stock)
+    assert ours.arch == "transformer_prenorm"
+
+
 def test_a_flag_beats_a_preset_even_at_the_base_value():
     flags = "--encoder-layers 6 --relu-dropout 0 --encoder-embed-dim 32 --share-all-embeddings"
     model = from_config(configure("transformer_dlcl_prenorm_30_6", flags).model)
@@ -43,7 +75,7 @@ def test_a_flag_beats_a_preset_even_at_the_base_value():
 def test_all_architectures_are_documented():
     manual = (ROOT / "docs/training.md").read_text()
     for name in ARCHITECTURES:
-        assert f"`{name.removesuffix('_tiny')}`" in manual
+        assert f"`{re.sub('_(tiny|big|iwslt_de_en)$', '', name)}`" in manual
 
 
 def test_the_dlcl_papers_model_has_its_published_size():
@@ -64,6 +96,11 @@ def test_the_dlcl_papers_model_has_its_published_size():
         "--decoder-layers -1",
         "--decoder-embed-dim 0",
         "--dropout 1",
+        "--encoder-layerdrop 1",
+        "--decoder-layerdrop -0.1",
+        "--encoder-layers-to-keep 0,0",
+        "--encoder-layers-to-keep 0-2",
+        "--decoder-layers-to-keep 0,-1",
         "--attention-dropout -0.1",
         "--activation-fn tanh",
         "--residual-scheme sandwich",
@@ -105,8 +142,6 @@ def test_sharing_needs_a_joint_dictionary():
 @pytest.mark.parametrize(
     "flags",
     [
-        "--encoder-layerdrop 0.1",
-        "--decoder-layers-to-keep 0",
         "--adaptive-softmax-cutoff 10",
         "--quant-noise-pq 0.1",
         "--cross-self-attention",

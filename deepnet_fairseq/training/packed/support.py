@@ -12,6 +12,7 @@ from fairseq.tasks import FairseqTask
 from ...errors import ConfigError
 from ...models.config import flag
 from ..criterion import DeepnetCrossEntropy
+from ..layerdrop import layerdrop_flags
 
 _CRITERIA = (CrossEntropyCriterion, LabelSmoothedCrossEntropyCriterion, DeepnetCrossEntropy)
 # Options that must keep their defaults, by the reason.
@@ -37,6 +38,9 @@ def require_support(cfg: Any, task: Any, model: Any, criterion: Any, device: tor
     def refuse(what: str, why: str) -> None:
         raise ConfigError(f"--packed cannot go with {what}: {why}")
 
+    # Before the options below, one of which LayerDrop may have set.
+    for name in layerdrop_flags(model):
+        refuse(name, "its step runs the same layers at every update")
     defaults = FairseqConfig()
     for why, groups in _REFUSED.items():
         for group, names in groups.items():
