@@ -1,32 +1,39 @@
-"""Turn raw parallel text into a fairseq data folder."""
+"""Turn raw parallel or monolingual text into a fairseq data folder."""
 
 import argparse
-import re
 from pathlib import Path
 from typing import Any
 
-from ..corpus import locations
 from ..corpus.cleaning import Limits
-from ..corpus.folder import DataFolder, Manifest
-from ..corpus.prepare import Vocabulary, prepare
-from ..corpus.sources import Pair, Reading, find_corpora
+from ..corpus.folder import DataFolder
+from ..corpus.given import GivenModels, require_languages
+from ..corpus.prepare import prepare
+from ..corpus.sources import Pair, Reading, find_corpora, find_texts
 from ..corpus.splits import Inputs
 from ..corpus.subwords import SUBWORD_MODELS
+from ..corpus.vocabulary import Vocabulary
 from ..corpus.workers import available_cores
 from ..errors import ConfigError
 from ..models.config import flag
+from .corpora import add_files, by_language, named_sets, report
 from .options import add_encoding, add_output, columns, language, positive
 
-_VOCABULARY_OPTIONS = (
-    "subword",
-    "vocab_size",
-    "separate_vocabularies",
-    "lowercase",
-    "thresholdsrc",
-    "thresholdtgt",
-)
+_MODEL_OPTIONS = ("subword", "vocab_size")
+_DICTIONARY_OPTIONS = ("separate_vocabularies", "thresholdsrc", "thresholdtgt")
+# What each of these flags decides, and the flags that would have no effect beside it.
+_FIXED_BY = {
+    "reuse": (
+        "the vocabulary",
+        (*_MODEL_OPTIONS, *_DICTIONARY_OPTIONS, "lowercase", "subword_model", "dictionary"),
+    ),
+    "subword_model": ("the pieces", _MODEL_OPTIONS),
+    "dictionary": ("the ids", _DICTIONARY_OPTIONS),
+    "only_source": (
+        "the text to one language",
+        ("separate_vocabularies", "thresholdtgt", "max_ratio", "lang_pairs"),
+    ),
+}
 _CLEANING_OPTIONS = ("max_length", "max_ratio", "keep_duplicates")
-_NAMED = re.compile(r"([\w-]+)=(.+)", re.S)
 
 
 def _pair(text: str) -> Pair:
@@ -34,12 +41,6 @@ def _pair(text: str) -> Pair:
         raise argparse.ArgumentTypeError(f"{text} is not a pair such as de-en")
     source, target = map(language, text.split("-"))
     return source, target
-
-
-def _columns(text: str) -> tuple[str | int, ...]:
-    if len(given := columns(text)) < 2:
-        raise argparse.ArgumentTypeError("give the source's and the target's, such as 2,1 or en,de")
-    return given
 
 
 def _ratio(text: str) -> float:
@@ -60,6 +61,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--target-lang", "-t", type=language)
     add("--lang-pairs", type=_pair, nargs="+", help="instead: each replaces {pair} in the paths")
     add("--train-only", type=_pair, nargs="+", default=[], help="pairs without --valid or --test")
+    add(
+        "--only-source",
+        action="store_true",
+        help="monolingual text: for a language model, or with --target-lang for back-translation",
+    )
     add("--train", metavar="CORPUS", **corpora)
     add("--valid", metavar="CORPUS", **corpora)
     add("--test", metavar="[NAME=]CORPUS", **corpora)
@@ -67,7 +73,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--hold-out-test", type=positive, metavar="N", help="take N pairs out of --train")
     add(
         "--columns",
-        type=_columns,
+        type=columns,
         help="a table's source and target(s), by name or number; default: by its header, or 1,2",
     )
     add(
@@ -80,13 +86,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_output(parser, "the data folder to make")
     parser.add_argument("--workers", type=positive, help="default: all cores")
 
-    add = parser.add_argument_group("vocabulary").add_argument
+    add = (group := parser.add_argument_group("vocabulary")).add_argument
     add("--subword", choices=SUBWORD_MODELS, help=f"default: {Vocabulary.subword}")
     add("--vocab-size", type=positive, help=f"pieces, or BPE merges; default: {Vocabulary.size}")
     add("--separate-vocabularies", action="store_true", help="one for each language")
     add("--lowercase", action="store_true", help="lower-case all text but the raw references")
     add("--thresholdsrc", type=positive, metavar="N", help="rarer pieces become <unk>")
     add("--thresholdtgt", type=positive, metavar="N", help="likewise, in a separate target one")
+    add_files(group, "--subword-model", "your own SentencePiece model or BPE codes")
+    add_files(group, "--dictionary", "your own fairseq dictionary, whose ids stay")
     add("--reuse", type=Path, metavar="DATA", help="take all of that from another data folder")
 
     add = parser.add_argument_group("cleaning, of training data only").add_argument
@@ -96,43 +104,64 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    vocabulary = _vocabulary(args)
+    for name in _given(args, tuple(_FIXED_BY)):
+        what, others = _FIXED_BY[name]
+        for other in _given(args, others):
+            raise ConfigError(f"{flag(other)} contradicts {flag(name)}, which fixes {what}")
+    vocabulary = DataFolder.open(args.reuse) if args.reuse else _vocabulary(args)
     subword = (
         vocabulary.subword if isinstance(vocabulary, Vocabulary) else vocabulary.manifest.subword
     )
     if args.already_tokenized is not None and not SUBWORD_MODELS[subword].needs_words:
         raise ConfigError("--already-tokenized goes with subword-nmt; SentencePiece takes any text")
-    _report(prepare(_inputs(args), vocabulary, args.out, args.workers or available_cores()))
+    report(prepare(_inputs(args), vocabulary, args.out, args.workers or available_cores()))
 
 
 def _given(args: argparse.Namespace, names: tuple[str, ...]) -> dict[str, Any]:
     return {name: getattr(args, name) for name in names if getattr(args, name)}
 
 
-def _vocabulary(args: argparse.Namespace) -> Vocabulary | DataFolder:
-    if args.reuse:
-        for name in _given(args, _VOCABULARY_OPTIONS):
-            raise ConfigError(f"{flag(name)} contradicts --reuse, which fixes the vocabulary")
-        return DataFolder.open(args.reuse)
-    if not args.train:
+def _vocabulary(args: argparse.Namespace) -> Vocabulary:
+    if args.dictionary and not args.subword_model:
+        raise ConfigError("--dictionary needs the --subword-model whose pieces it lists")
+    if not (args.train or args.dictionary):
         raise ConfigError("give --train to learn a vocabulary from, or --reuse DATA")
-    if args.thresholdtgt and not args.separate_vocabularies:
+    if args.only_source and args.target_lang and not args.dictionary:
+        raise ConfigError(
+            "text to back-translate needs the model's vocabulary; give --reuse DATA, or for a "
+            "language model no --target-lang"
+        )
+    languages = list(dict.fromkeys(code for pair in _pairs(args) for code in pair))
+    models, dictionaries = None, by_language(args.dictionary or [], "--dictionary")
+    if args.subword_model:
+        models = GivenModels.read(by_language(args.subword_model, "--subword-model"), languages)
+    if dictionaries:
+        require_languages(dictionaries, languages, "--dictionary")
+    joint = not args.separate_vocabularies and (models is None or models.joint)
+    if args.thresholdtgt and joint:
         raise ConfigError("--thresholdtgt needs --separate-vocabularies; use --thresholdsrc")
-    if args.lang_pairs and args.separate_vocabularies:
-        raise ConfigError("--separate-vocabularies contradicts --lang-pairs, which share one")
+    if args.lang_pairs and (set(dictionaries) != {None} if dictionaries else not joint):
+        cause = "--separate-vocabularies" if args.separate_vocabularies else "LANG=FILE"
+        raise ConfigError(f"{cause} contradicts --lang-pairs, which share one vocabulary")
     return Vocabulary(
-        subword=args.subword or Vocabulary.subword,
+        subword=models.subword if models else args.subword or Vocabulary.subword,
         size=args.vocab_size or Vocabulary.size,
-        joint=not args.separate_vocabularies,
+        joint=joint,
         lowercase=args.lowercase,
         thresholds=(args.thresholdsrc or 0, args.thresholdtgt or 0),
+        models=models,
+        dictionaries=dictionaries,
     )
 
 
 def _pairs(args: argparse.Namespace) -> list[Pair]:
     single = args.source_lang, args.target_lang
+    if args.only_source and not all(single):
+        if not args.source_lang:
+            raise ConfigError("--only-source needs --source-lang")
+        return [(args.source_lang,)]
     if any(single) if args.lang_pairs else not all(single):
-        raise ConfigError("give both --source-lang and --target-lang, or else --lang-pairs")
+        raise ConfigError("give --source-lang with --target-lang or --only-source, or --lang-pairs")
     pairs = args.lang_pairs or [single]
     for source, target in pairs:
         if source == target:
@@ -141,15 +170,12 @@ def _pairs(args: argparse.Namespace) -> list[Pair]:
 
 
 def _sets(args: argparse.Namespace) -> dict[str, list[str]]:
-    """Each set's corpus specs. A test set's name holds until the next name."""
-    sets = {name: specs for name in ("train", "valid") if (specs := getattr(args, name))}
-    name = "test"
-    for spec in args.test:
-        if (named := _NAMED.fullmatch(spec)) and not locations.exists(Path(spec)):
-            name, spec = named.groups()
-            if name.startswith(("train", "valid")):
-                raise ConfigError(f"fairseq would take the test set {name} for training data")
-        sets.setdefault(name, []).append(spec)
+    """Each set's corpus specs."""
+    tests = named_sets(args.test, "test")
+    for name in tests:
+        if name.startswith(("train", "valid")):
+            raise ConfigError(f"fairseq would take the test set {name} for training data")
+    sets = {name: specs for name in ("train", "valid") if (specs := getattr(args, name))} | tests
     if not sets:
         raise ConfigError("give --train, --valid or --test")
     return sets
@@ -169,9 +195,10 @@ def _inputs(args: argparse.Namespace) -> Inputs:
     pairs = _pairs(args)
     if args.train_only and not (set(args.train_only) < set(pairs) and "train" in sets):
         raise ConfigError("--train-only needs --train, and takes some of --lang-pairs but not all")
+    find = find_texts if args.only_source else find_corpora
     corpora = {
         pair: {
-            name: find_corpora(specs, pair)
+            name: find(specs, pair)
             for name, specs in sets.items()
             if name == "train" or pair not in args.train_only
         }
@@ -180,22 +207,18 @@ def _inputs(args: argparse.Namespace) -> Inputs:
     found = [corpus for named in corpora.values() for group in named.values() for corpus in group]
     if args.columns and all(len(corpus) > 1 for corpus in found):
         raise ConfigError("--columns is for tables, and every corpus is a pair of files")
+    if args.only_source and len(args.columns or ()) > 1:
+        raise ConfigError("with --only-source, --columns takes one column")
+    if not args.only_source and len(args.columns or ()) == 1:
+        raise ConfigError("--columns takes the source's and the target's, such as 2,1 or en,de")
     reading = Reading(args.columns or (), args.encoding)
     limits = Limits(**_given(args, _CLEANING_OPTIONS))
     return Inputs(
-        corpora, reading, limits, hold_out, frozenset(tokenized), frozenset(args.train_only)
+        corpora,
+        reading,
+        limits,
+        hold_out,
+        frozenset(tokenized),
+        frozenset(args.train_only),
+        args.only_source,
     )
-
-
-def _report(manifest: Manifest) -> None:
-    for pair, facts in manifest.pairs.items():
-        if "cleaning" in facts:
-            print(f"{pair} training pairs read, dropped by each rule, and kept:")
-            for rule, count in facts["cleaning"].items():
-                print(f"  {rule:<10}{count:>12}")
-        for name, sizes in facts["splits"].items():
-            tokens = sum(sizes["tokens"])
-            print(
-                f"{pair} {name}: {sizes['pairs']} pairs, {tokens} tokens, "
-                f"{sum(sizes['unknown']) / tokens:.2%} unknown"
-            )

@@ -40,11 +40,12 @@ def sentence_key(normalized: str) -> int:
     return _hash(normalized.casefold().replace(" ", ""))
 
 
-def _broken_rule(source: str, target: str, limits: Limits) -> str | None:
-    if not source or not target:
+def _broken_rule(sides: list[str], limits: Limits) -> str | None:
+    if not all(sides):
         return "empty"
-    shorter, longer = sorted((word_count(source), word_count(target)))
-    if longer > limits.max_length or max(len(source), len(target)) > MAX_TRAINING_CHARACTERS:
+    lengths = list(map(word_count, sides))
+    shorter, longer = min(lengths), max(lengths)
+    if longer > limits.max_length or max(map(len, sides)) > MAX_TRAINING_CHARACTERS:
         return "too_long"
     return "ratio" if longer > limits.max_ratio * shorter else None
 
@@ -56,17 +57,17 @@ def _filter(limits: Limits, rows: list[Row | None]) -> tuple[str, bytes, Counter
         if row is None:
             dropped["stray_tab"] += 1
             continue
-        source, target = normalize(row[0]), normalize(row[1])
-        if rule := _broken_rule(source, target, limits):
+        sides = list(map(normalize, row))
+        if rule := _broken_rule(sides, limits):
             dropped[rule] += 1
         else:
-            lines.append(f"{source}\t{target}\n")
-            keys.append((sentence_key(source), sentence_key(target), _hash(lines[-1])))
+            lines.append("\t".join(sides) + "\n")
+            keys.append((sentence_key(sides[0]), sentence_key(sides[-1]), _hash(lines[-1])))
     return "".join(lines), np.array(keys, dtype=np.uint64).tobytes(), dropped
 
 
 class TrainingPairs:
-    """One language pair's training data while it is being cleaned."""
+    """One language pair's training data while it is being cleaned. It may have only sources."""
 
     def __init__(
         self, name: str, rows: Iterable[Row | None], limits: Limits, scratch: Path, workers: int

@@ -1,16 +1,19 @@
 """A prepared data folder: fairseq's files, the subword model, and a manifest of the rest."""
 
+from collections.abc import Iterable
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from ..errors import DataError
 from ..files import read_versioned, write_json
+from .lines import Row
 from .subwords import SUBWORD_MODELS, SubwordModel
-from .text import normalize
-from .words import Tokenizer
+from .text import normalize, on_one_line
+from .words import Splitting, Tokenizer
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "deepnet.json"
 
 
@@ -19,23 +22,55 @@ class Manifest:
     """The contents of deepnet.json: how the text was segmented, and how much there is."""
 
     subword: str
+    # Whether all languages have one subword model.
     joint: bool
     lowercase: bool
     languages: list[str]
     # For each "source-target": its "splits" with their sizes, and its "cleaning" counts.
+    # A language model's text is under its one language.
     pairs: dict[str, dict[str, Any]] = field(default_factory=dict)
     # The longer side's tokens, summed over the pairs.
     train_tokens: int = 0
+
+    def count(self, pair: Iterable[str], name: str, size: int, tokens: int, unknown: int) -> None:
+        """Enter the next side of a set."""
+        splits = self.pairs.setdefault("-".join(pair), {"splits": {}})["splits"]
+        sizes = splits.setdefault(name, {"pairs": size, "tokens": [], "unknown": []})
+        # fairseq trains on train1, train2 and so on together with train.
+        if name.rstrip("0123456789") == "train":
+            self.train_tokens += max(0, tokens - max(sizes["tokens"], default=0))
+        sizes["tokens"].append(tokens)
+        sizes["unknown"].append(unknown)
+
+
+@dataclass
+class ExtendedManifest(Manifest):
+    """Format 2. Other folders stay in format 1, as runs and comparisons record its content."""
+
+    # The `Splitting` of each language that has another than its subword model implies.
+    tokenizers: dict[str, dict[str, bool]] = field(default_factory=dict)
+    # The checksums of the files that `deepnet adopt` added. None if `prepare` made the folder.
+    adopted: dict[str, str] | None = None
+
+    def set_splitting(self, language: str, splitting: Splitting) -> None:
+        if splitting != Splitting(SUBWORD_MODELS[self.subword].needs_words):
+            self.tokenizers[language] = asdict(splitting)
+
+    def in_lowest_format(self) -> Manifest:
+        if self.tokenizers or self.adopted is not None:
+            return self
+        return Manifest(**{name: getattr(self, name) for name in Manifest.__dataclass_fields__})
+
+
+def _manifest(**saved: Any) -> Manifest:
+    return ExtendedManifest(**saved).in_lowest_format()
 
 
 class Segmenter:
     """One language's way from raw text to pieces, and back."""
 
-    def __init__(
-        self, model: SubwordModel, language: str, tokenized: bool, lowercase: bool
-    ) -> None:
-        self._words = Tokenizer(language, model.needs_words and not tokenized, lowercase)
-        self._model = model
+    def __init__(self, model: SubwordModel, words: Tokenizer) -> None:
+        self._model, self._words = model, words
 
     def encode(self, sentence: str) -> str:
         return self._model.encode(self._words.split(normalize(sentence)))
@@ -46,7 +81,7 @@ class Segmenter:
 
 @dataclass
 class DataFolder:
-    """The output of `deepnet prepare`, which knows each language's files."""
+    """The output of `deepnet prepare` or `adopt`, which knows each language's files."""
 
     path: Path
     manifest: Manifest
@@ -55,11 +90,19 @@ class DataFolder:
     def open(cls, path: Path) -> "DataFolder":
         file = path / MANIFEST
         if not file.is_file():
-            raise DataError(f"{path} has no {MANIFEST}; make the folder with `deepnet prepare`")
-        return cls(path, read_versioned(file, FORMAT_VERSION, Manifest, DataError))
+            remedy = "make the folder with `deepnet prepare`"
+            if any(path.glob("*.idx")):
+                remedy = f"run `deepnet adopt {path} --subword-model FILE` once"
+            raise DataError(f"{path} has no {MANIFEST}; {remedy}")
+        return cls(path, read_versioned(file, FORMAT_VERSION, _manifest, DataError))
 
     def save_manifest(self) -> None:
-        write_json(self.path / MANIFEST, {"format": FORMAT_VERSION, **asdict(self.manifest)})
+        version = FORMAT_VERSION if isinstance(self.manifest, ExtendedManifest) else 1
+        write_json(self.path / MANIFEST, {"format": version, **asdict(self.manifest)})
+
+    @property
+    def tokenizers(self) -> dict[str, dict[str, bool]]:
+        return self.manifest.tokenizers if isinstance(self.manifest, ExtendedManifest) else {}
 
     @property
     def model_type(self) -> type[SubwordModel]:
@@ -69,7 +112,8 @@ class DataFolder:
         """Any language can use a joint vocabulary, even one that the folder has no text in."""
         if language in self.manifest.languages:
             return language
-        if self.manifest.joint:
+        dictionaries = map(self.dictionary_path, self.manifest.languages)
+        if self.manifest.joint and len({path.read_bytes() for path in dictionaries}) == 1:
             return self.manifest.languages[0]
         known = ", ".join(self.manifest.languages)
         raise DataError(f"{self.path} has vocabularies for {known}, and none for {language}")
@@ -81,6 +125,28 @@ class DataFolder:
     def dictionary_path(self, language: str) -> Path:
         return self.path / f"dict.{self._vocabulary_language(language)}.txt"
 
+    def splitting(self, language: str) -> Splitting:
+        return Splitting(
+            **self.tokenizers.get(language, {"splits_words": self.model_type.needs_words})
+        )
+
+    def tokenizer(self, language: str, tokenized: bool = False) -> Tokenizer:
+        splitting = Splitting(splits_words=False) if tokenized else self.splitting(language)
+        return Tokenizer(language, splitting, self.manifest.lowercase)
+
     def segmenter(self, language: str, tokenized: bool = False) -> Segmenter:
         model = self.model_type(self.model_path(language))
-        return Segmenter(model, language, tokenized, self.manifest.lowercase)
+        return Segmenter(model, self.tokenizer(language, tokenized))
+
+
+def write_raw(folder: Path, stem: str, rows: Iterable[Row]) -> None:
+    """A set's source and references, under raw/."""
+    (raw := folder / "raw").mkdir(exist_ok=True)
+    with ExitStack() as stack:
+        files: list[BinaryIO] = []
+        for row in rows:
+            if not files:
+                ends = ["src", *(f"ref{index}" for index in range(len(row) - 1))]
+                files = [stack.enter_context((raw / f"{stem}.{end}").open("wb")) for end in ends]
+            for file, text in zip(files, row, strict=True):
+                file.write(f"{on_one_line(text)}\n".encode())

@@ -1,9 +1,10 @@
-"""Raw parallel text in, a fairseq data folder out."""
+"""Raw text in, a fairseq data folder out."""
 
 import logging
 import shutil
 from collections import Counter, defaultdict
-from dataclasses import dataclass, replace
+from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -11,13 +12,14 @@ from fairseq.data import Dictionary
 
 from ..errors import DataError
 from ..files import staged
-from .binarize import binarize, build_dictionary, lines_longer_than
-from .folder import DataFolder, Manifest
+from .binarize import binarize, lines_longer_than
+from .folder import DataFolder, Manifest, write_raw
 from .lines import Row
 from .splits import Inputs, Split, make_splits
 from .subwords import SubwordModel
-from .text import normalize, on_one_line
+from .text import normalize
 from .vetting import vet_splits
+from .vocabulary import Vocabulary, start_folder, vet_dictionaries, write_dictionaries
 from .words import Tokenizer
 from .workers import map_batches
 
@@ -25,18 +27,6 @@ logger = logging.getLogger(__name__)
 
 # fairseq's default for --max-source-positions and --max-target-positions.
 _MAX_POSITIONS = 1024
-
-
-@dataclass(frozen=True)
-class Vocabulary:
-    """How to learn a new subword model and dictionary."""
-
-    subword: str = "sentencepiece"
-    size: int = 8000
-    joint: bool = True
-    lowercase: bool = False
-    # The fewest occurrences that keep a piece in the source's and the target's dictionary.
-    thresholds: tuple[int, int] = (0, 0)
 
 
 @dataclass(frozen=True)
@@ -51,7 +41,7 @@ class _Text:
 def prepare(
     inputs: Inputs, vocabulary: Vocabulary | DataFolder, out: Path, workers: int
 ) -> Manifest:
-    """Write the folder `out`, learning a vocabulary or reusing that of another folder."""
+    """Write the folder `out`, with a new vocabulary, a user's own, or another folder's."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise DataError(f"{out} already exists; remove it or choose another --out")
     _warn_of_no_validation(inputs)
@@ -59,22 +49,27 @@ def prepare(
     with staged(out) as path:
         scratch = path / "scratch"
         scratch.mkdir(parents=True)
-        folder = _start_folder(path, languages, vocabulary)
+        folder = start_folder(path, languages, vocabulary)
         splits, training = make_splits(inputs, scratch, workers)
         texts = [text for split in splits for text in _write_words(split, folder, scratch, workers)]
-        if isinstance(vocabulary, Vocabulary):
+        if isinstance(vocabulary, Vocabulary) and not vocabulary.models:
             _learn_models(folder, texts, vocabulary.size)
         vet_splits(splits, folder)
         counts = _segment(folder, texts, workers)
-        if isinstance(vocabulary, Vocabulary):
-            _write_dictionaries(folder, counts, vocabulary)
+        if isinstance(vocabulary, Vocabulary) and not vocabulary.dictionaries:
+            write_dictionaries(folder, counts, vocabulary)
         _binarize(folder, texts, workers)
+        if isinstance(vocabulary, Vocabulary) and vocabulary.dictionaries:
+            vet_dictionaries(folder.manifest)
         for pair, pairs in training.items():
             report = {"read": pairs.read, **pairs.dropped, "kept": len(pairs)}
             folder.manifest.pairs["-".join(pair)]["cleaning"] = report
         for split in splits:
-            if split.name != "train":
-                _keep_raw(split, path / "raw")
+            if len(split.pair) == 1:
+                shutil.copyfile(folder.dictionary_path(split.pair[0]), path / "dict.txt")
+            # Text to back-translate is kept too, as the other side of the pairs to come.
+            elif split.name != "train" or split.only_source:
+                write_raw(path, split.stem, split.rows())
                 _warn_of_long_lines(split, path)
         shutil.rmtree(scratch)
         folder.save_manifest()
@@ -83,7 +78,8 @@ def prepare(
 
 def _warn_of_no_validation(inputs: Inputs) -> None:
     sets = {*inputs.hold_out, *(name for named in inputs.corpora.values() for name in named)}
-    if "train" in sets and "valid" not in sets:
+    is_to_translate = inputs.only_source and all(len(pair) == 2 for pair in inputs.corpora)
+    if "train" in sets and "valid" not in sets and not is_to_translate:
         logger.warning(
             "there is no validation set, and fairseq-train needs one; add --valid CORPUS or "
             "--hold-out-valid N"
@@ -92,24 +88,13 @@ def _warn_of_no_validation(inputs: Inputs) -> None:
 
 def _warn_of_long_lines(split: Split, folder: Path) -> None:
     """Only training data is cleaned, so nothing has dropped them."""
-    sides = (folder / f"{split.stem}.{language}" for language in split.pair)
+    sides = (folder / split.prefix(language) for language in split.languages)
     if long := {line for side in sides for line in lines_longer_than(_MAX_POSITIONS, side)}:
         logger.warning(
             f"{split.stem} has {len(long)} line(s) of over {_MAX_POSITIONS:,} tokens, first line "
             f"{min(long)}, which fairseq's commands refuse by default; shorten them, or give "
             "those commands --skip-invalid-size-inputs-valid-test"
         )
-
-
-def _start_folder(path: Path, languages: list[str], source: Vocabulary | DataFolder) -> DataFolder:
-    if isinstance(source, Vocabulary):
-        return DataFolder(path, Manifest(source.subword, source.joint, source.lowercase, languages))
-    every = list(dict.fromkeys(source.manifest.languages + languages))
-    folder = DataFolder(path, replace(source.manifest, languages=every, pairs={}, train_tokens=0))
-    for language in every:
-        shutil.copyfile(source.model_path(language), folder.model_path(language))
-        shutil.copyfile(source.dictionary_path(language), folder.dictionary_path(language))
-    return folder
 
 
 def _tokenize(tokenizers: list[Tokenizer], is_raw: bool, rows: list[Row]) -> list[bytes]:
@@ -122,15 +107,16 @@ def _tokenize(tokenizers: list[Tokenizer], is_raw: bool, rows: list[Row]) -> lis
 
 
 def _write_words(split: Split, folder: DataFolder, scratch: Path, workers: int) -> list[_Text]:
-    split_words = folder.model_type.needs_words and not split.tokenized
-    tokenizers = [Tokenizer(code, split_words, folder.manifest.lowercase) for code in split.pair]
+    tokenizers = [folder.tokenizer(code, split.tokenized) for code in split.languages]
     tokenize = partial(_tokenize, tokenizers, split.name != "train")
-    texts = [_Text(split, code, scratch / f"{split.stem}.{code}") for code in split.pair]
+    texts = [_Text(split, code, scratch / split.prefix(code)) for code in split.languages]
+    split_words = folder.model_type.needs_words and not split.tokenized
     label = f"{'tokenising' if split_words else 'writing'} {split.stem}"
-    with texts[0].path.open("wb") as source_file, texts[1].path.open("wb") as target_file:
-        for source, target in map_batches(tokenize, split.rows(), workers, label, split.size):
-            source_file.write(source)
-            target_file.write(target)
+    with ExitStack() as stack:
+        files = [stack.enter_context(text.path.open("wb")) for text in texts]
+        for sides in map_batches(tokenize, split.rows(), workers, label, split.size):
+            for file, side in zip(files, sides, strict=True):
+                file.write(side)
     return texts
 
 
@@ -167,16 +153,6 @@ def _segment(folder: DataFolder, texts: list[_Text], workers: int) -> dict[str, 
     return counts
 
 
-def _write_dictionaries(
-    folder: DataFolder, counts: dict[str, Counter[str]], vocabulary: Vocabulary
-) -> None:
-    joint = build_dictionary(sum(counts.values(), Counter()), vocabulary.thresholds[0])
-    for index, language in enumerate(folder.manifest.languages):
-        threshold = vocabulary.thresholds[min(index, 1)]
-        dictionary = joint if vocabulary.joint else build_dictionary(counts[language], threshold)
-        dictionary.save(str(folder.dictionary_path(language)))
-
-
 def _binarize(folder: DataFolder, texts: list[_Text], workers: int) -> None:
     for text in texts:
         split = text.split
@@ -184,17 +160,4 @@ def _binarize(folder: DataFolder, texts: list[_Text], workers: int) -> None:
         prefix = folder.path / text.path.name
         tokens, unknown = binarize(text.path, split.size, dictionary, prefix, workers)
         text.path.unlink()
-        pair = folder.manifest.pairs.setdefault("-".join(split.pair), {"splits": {}})
-        sizes = pair["splits"].setdefault(split.name, {"pairs": split.size})
-        sizes.setdefault("tokens", []).append(tokens)
-        sizes.setdefault("unknown", []).append(unknown)
-    trained = [pair["splits"].get("train") for pair in folder.manifest.pairs.values()]
-    folder.manifest.train_tokens = sum(max(sizes["tokens"]) for sizes in trained if sizes)
-
-
-def _keep_raw(split: Split, raw: Path) -> None:
-    raw.mkdir(exist_ok=True)
-    for index, column in enumerate(zip(*split.rows(), strict=True)):
-        suffix = f"ref{index - 1}" if index else "src"
-        content = "".join(on_one_line(text) + "\n" for text in column)
-        (raw / f"{split.stem}.{suffix}").write_bytes(content.encode())
+        folder.manifest.count(split.pair, split.name, split.size, tokens, unknown)

@@ -12,7 +12,8 @@ from .lines import Row, align
 from .reading.reader import Reader, read_sides
 from .reading.records import Request, Role
 
-Pair = tuple[str, str]
+# A source and a target language, or the one language of a language model's text.
+Pair = tuple[str, ...]
 # One file holds both languages. Several are a source and its translations.
 Corpus = tuple[Path, ...]
 
@@ -45,6 +46,19 @@ def find_corpora(specs: Sequence[str], pair: Pair) -> list[Corpus]:
             corpora.append(corpus)
             open_run = language == pair[0]
     return corpora
+
+
+def find_texts(specs: Sequence[str], pair: Pair) -> list[Corpus]:
+    """Monolingual text in the source language. Each spec is a file, or a prefix of one."""
+    texts: list[Corpus] = []
+    for spec in (spec.replace("{pair}", "-".join(pair)) for spec in specs):
+        if locations.is_archive(path := Path(spec)):
+            texts.append(_whole_archive(path, pair[:1]))
+        elif found := _by_prefix(spec, pair[0]) or ([path] if locations.exists(path) else []):
+            texts += zip(found)
+        else:
+            raise locations.missing(path)
+    return texts
 
 
 def _language_of(path: Path, pair: Pair) -> str | None:
@@ -92,7 +106,7 @@ def _whole_archive(archive: Path, pair: Pair) -> Corpus:
     by_language = {_language_of(file, pair): file for file in files}
     if len(files) == 1:
         return (files[0],)
-    if len(files) == 2 and set(by_language) == set(pair):
+    if len(files) == len(pair) and set(by_language) == set(pair):
         return by_language[pair[0]], by_language[pair[1]]
     example = files[0] if files else archive / "MEMBER"
     raise DataError(f"{archive} holds {len(files)} files; name a file or prefix, as in {example}")
@@ -101,13 +115,23 @@ def _whole_archive(archive: Path, pair: Pair) -> Corpus:
 def read_corpus(corpus: Corpus, pair: Pair, reading: Reading, strict: bool) -> Iterator[Row | None]:
     """Rows of a source and its translations. See `Reader` for None and `strict`."""
     if len(corpus) == 1:
-        both = Request(
-            (Role.SOURCE, Role.REFERENCE), *pair, reading.columns, encoding=reading.encoding
-        )
+        both = _request((Role.SOURCE, Role.REFERENCE), pair, reading)
         return Reader(corpus[0], both, strict).rows()
-    source, target = (
-        Request((role,), *pair, encoding=reading.encoding) for role in (Role.SOURCE, Role.REFERENCE)
-    )
+    whole = Reading(encoding=reading.encoding)
+    source, target = (_request((role,), pair, whole) for role in (Role.SOURCE, Role.REFERENCE))
     files = read_sides([(corpus[0], source), *((path, target) for path in corpus[1:])])
     sides = [side for file in files for side in file]
     return align([side.texts for side in sides], [side.name for side in sides])
+
+
+def read_text(corpus: Corpus, pair: Pair, reading: Reading, strict: bool) -> Iterator[Row | None]:
+    """As `read_corpus`, for the source alone."""
+    rows = Reader(corpus[0], _request((Role.SOURCE,), pair, reading), strict).rows()
+    if strict:
+        return align([(row[0] for row in rows if row)], [str(corpus[0])])
+    return (row and row[:1] for row in rows)
+
+
+def _request(roles: tuple[Role, ...], pair: Pair, reading: Reading) -> Request:
+    target = pair[1] if len(pair) == 2 else None
+    return Request(roles, pair[0], target, reading.columns, encoding=reading.encoding)

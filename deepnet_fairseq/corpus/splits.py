@@ -8,7 +8,7 @@ from pathlib import Path
 from ..errors import DataError
 from .cleaning import Limits, TrainingPairs, sentence_key
 from .lines import Row
-from .sources import Corpus, Pair, Reading, read_corpus
+from .sources import Corpus, Pair, Reading, read_corpus, read_text
 from .text import normalize
 
 _HOLD_OUT_SEED = 1
@@ -30,6 +30,8 @@ class Inputs:
     tokenized: frozenset[str] = frozenset()
     # The pairs that come without validation and test sets.
     train_only: frozenset[Pair] = frozenset()
+    # Whether the corpora are monolingual text in each pair's first language.
+    only_source: bool = False
 
 
 @dataclass(frozen=True)
@@ -42,18 +44,32 @@ class Split:
     tokenized: bool
     # Rows of a source and its references. Training rows are normalised and the others raw.
     rows: Callable[[], Iterable[Row]]
+    only_source: bool = False
 
     @property
     def stem(self) -> str:
         return f"{self.name}.{'-'.join(self.pair)}"
+
+    @property
+    def languages(self) -> Pair:
+        return self.pair[:1] if self.only_source else self.pair
+
+    def prefix(self, language: str) -> str:
+        """Of one side's binarised files, where fairseq's tasks look for them."""
+        return f"{self.stem}.{language}" if len(self.pair) == 2 else self.name
 
 
 def make_splits(
     inputs: Inputs, scratch: Path, workers: int
 ) -> tuple[list[Split], dict[Pair, TrainingPairs]]:
     """No sentence of any validation or test set stays in the training data of any pair."""
+    only_source = inputs.only_source
+
+    def fixed(name: str, pair: Pair, rows: list[Row], origin: str) -> Split:
+        return Split(name, pair, len(rows), origin in inputs.tokenized, lambda: rows, only_source)
+
     splits = [
-        _fixed_split(name, pair, _read_whole(corpora, pair, inputs), name in inputs.tokenized)
+        fixed(name, pair, read_whole(corpora, pair, inputs.reading, only_source), name)
         for pair, named in inputs.corpora.items()
         for name, corpora in named.items()
         if name != "train"
@@ -69,18 +85,14 @@ def make_splits(
             sizes = _TRAIN_ONLY_HOLD_OUT if pair in inputs.train_only else inputs.hold_out
             for name, size in sizes.items():
                 held = training[pair].hold_out(size, taken, _HOLD_OUT_SEED)
-                splits.append(_fixed_split(name, pair, held, tokenized))
+                splits.append(fixed(name, pair, held, "train"))
     for pair, pairs in training.items():
         pairs.drop_overlap(taken)
         if len(pairs) == 0:
             reasons = ", ".join(f"{rule} {n}" for rule, n in pairs.dropped.items() if n)
             raise DataError(f"cleaning left no training pair of {pairs.name}: {reasons}")
-        splits.append(Split("train", pair, len(pairs), tokenized, pairs.rows))
+        splits.append(Split("train", pair, len(pairs), tokenized, pairs.rows, only_source))
     return splits, training
-
-
-def _fixed_split(name: str, pair: Pair, rows: list[Row], tokenized: bool) -> Split:
-    return Split(name, pair, len(rows), tokenized, lambda: rows)
 
 
 def _require_text(rows: Iterator[Row | None], corpus: Corpus) -> Iterator[Row | None]:
@@ -91,17 +103,20 @@ def _require_text(rows: Iterator[Row | None], corpus: Corpus) -> Iterator[Row | 
 
 def _training_rows(corpus: Corpus, pair: Pair, inputs: Inputs) -> Iterator[Row | None]:
     """Each translation of a source is a pair of its own."""
-    for row in _require_text(read_corpus(corpus, pair, inputs.reading, strict=False), corpus):
-        if row is None or len(row) == 2:
+    read = read_text if inputs.only_source else read_corpus
+    for row in _require_text(read(corpus, pair, inputs.reading, strict=False), corpus):
+        if row is None or len(row) <= 2:
             yield row
         else:
             yield from ((row[0], target) for target in row[1:])
 
 
-def _read_whole(corpora: list[Corpus], pair: Pair, inputs: Inputs) -> list[Row]:
+def read_whole(corpora: list[Corpus], pair: Pair, reading: Reading, only_source: bool) -> list[Row]:
+    """A validation or test set, of which no row may be lost."""
+    read = read_text if only_source else read_corpus
     rows: list[Row] = []
     for corpus in corpora:
-        found = _require_text(read_corpus(corpus, pair, inputs.reading, strict=True), corpus)
+        found = _require_text(read(corpus, pair, reading, strict=True), corpus)
         rows += filter(None, found)
         if len(rows[-1]) != len(rows[0]):
             raise DataError(

@@ -10,6 +10,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ..errors import DataError
+from .codes import read_codes
+from .text import on_one_line
 from .workers import progress
 
 # These bound the memory of learning a model, whatever the size of the corpus.
@@ -20,6 +22,7 @@ _CACHED_WORDS = 200_000
 _LONGEST_LINE_BYTES = 1 << 20
 # It also ignores the spelling of its own symbols, and any line with U+2585.
 _RESERVED = re.compile("(?<=<)(?=unk>|/?s>)|\u2585")
+_BYTE_PIECES = re.compile(r"(?<!\S)(?:<0x[0-9A-F]{2}>(?: |$))+")
 
 
 def _lines(paths: Sequence[Path]) -> Iterator[str]:
@@ -59,7 +62,7 @@ class SubwordModel:
 
 
 class SentencePiece(SubwordModel):
-    """BPE on untokenised text. A piece that begins a word starts with U+2581."""
+    """BPE or a unigram model, on raw text. A piece that begins a word starts with U+2581."""
 
     needs_words = False
 
@@ -70,6 +73,7 @@ class SentencePiece(SubwordModel):
             self._model = sentencepiece.SentencePieceProcessor(model_proto=path.read_bytes())
         except RuntimeError as error:
             raise DataError(f"{path} is not a whole SentencePiece model") from error
+        self._has_bytes = self._model.is_byte(self._model.piece_to_id("<0x00>"))
 
     @staticmethod
     def file_name(language: str | None) -> str:
@@ -113,7 +117,16 @@ class SentencePiece(SubwordModel):
         return " ".join(self._model.encode(sentence, out_type=str))
 
     def decode(self, pieces: str) -> str:
+        # The library's own decoding would drop or rewrite the pieces that it doesn't know.
+        if self._has_bytes:
+            pieces = _BYTE_PIECES.sub(_spelt_by_bytes, pieces)
         return pieces.replace(" ", "").replace("\u2581", " ").strip()
+
+
+def _spelt_by_bytes(run: re.Match[str]) -> str:
+    """Under byte fallback, a rare character is the pieces of its UTF-8."""
+    text = bytes.fromhex(re.sub("<0x|>", "", run[0])).decode(errors="replace")
+    return on_one_line(f"\u2581{text}\u2581").replace(" ", "\u2581")[1:-1]
 
 
 class SubwordNmt(SubwordModel):
@@ -124,8 +137,7 @@ class SubwordNmt(SubwordModel):
     def __init__(self, path: Path) -> None:
         from subword_nmt.apply_bpe import BPE
 
-        with path.open(encoding="utf-8") as codes:
-            self._model = BPE(codes)
+        self._model = BPE(io.StringIO("\n".join(read_codes(path))))
 
     @staticmethod
     def file_name(language: str | None) -> str:
@@ -155,7 +167,7 @@ class SubwordNmt(SubwordModel):
 
     @classmethod
     def rules(cls, path: Path) -> list[str]:
-        return path.read_text(encoding="utf-8").strip().split("\n")
+        return read_codes(path)
 
     def encode(self, sentence: str) -> str:
         if len(self._model.cache) > _CACHED_WORDS:

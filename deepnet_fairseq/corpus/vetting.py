@@ -21,12 +21,12 @@ def vet_splits(splits: Sequence[Split], folder: DataFolder) -> None:
     """Each language's round trip is tried once, on its largest set."""
     tried = set()
     for split in sorted(splits, key=lambda split: -split.size):
-        if split.name != "train":
+        if split.name != "train" and not split.only_source:
             _warn_of_empty_sides(split)
         rows = list(islice(split.rows(), 0, None, -(-split.size // _SAMPLE_ROWS)))
-        sides = [[normalize(row[side]) for row in rows] for side in (0, 1)]
+        sides = [[normalize(row[side]) for row in rows] for side in range(len(split.languages))]
         _warn_of_swap(split, sides)
-        for language, sentences in zip(split.pair, sides, strict=True):
+        for language, sentences in zip(split.languages, sides, strict=True):
             if language not in tried:
                 tried.add(language)
                 _warn_of_damage(split, language, sentences, folder)
@@ -44,7 +44,7 @@ def _warn_of_empty_sides(split: Split) -> None:
 
 
 def _warn_of_swap(split: Split, sides: list[list[str]]) -> None:
-    expected = [script_of_language(language) for language in split.pair]
+    expected = [script_of_language(language) for language in split.languages]
     if len(set(expected) - {None}) == 2 and list(map(script_of_text, sides)) == expected[::-1]:
         logger.warning(
             f"{split.stem} seems to have its sides swapped: the {split.pair[0]} text is such as "

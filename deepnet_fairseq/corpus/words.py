@@ -1,6 +1,8 @@
 """Splitting sentences into words for subword-nmt, and joining them again."""
 
 import re
+from collections.abc import Collection
+from dataclasses import dataclass
 
 from .text import HAN, base_language
 
@@ -8,17 +10,41 @@ _WIDE = f"[{HAN}\u3000-\u303f\uff00-\uffef“”‘’…—·]"
 _SPACE_BESIDE_WIDE = re.compile(f" (?={_WIDE})|(?<={_WIDE}) ")
 
 
+@dataclass(frozen=True)
+class Splitting:
+    """Whether a language's text is split into words, and with which of Moses's options."""
+
+    splits_words: bool = True
+    escapes: bool = True
+    splits_hyphens: bool = False
+
+    @classmethod
+    def of_words(cls, words: Collection[str]) -> "Splitting":
+        """The options that these words, or a dictionary's pieces, show."""
+        has_bare_quotes = any('"' in word or "'" in word for word in words)
+        return cls(escapes=not has_bare_quotes, splits_hyphens="@-@" in words)
+
+    def describe(self, language: str) -> str:
+        if not self.splits_words:
+            return "not tokenised"
+        if base_language(language) == "zh":
+            return "tokenised with jieba"
+        options = " -a" * self.splits_hyphens + " -no-escape" * (not self.escapes)
+        return f"tokenised with Moses{options}"
+
+
 class Moses:
     """The Moses tokeniser and detokeniser, for languages with spaces."""
 
-    def __init__(self, language: str) -> None:
+    def __init__(self, language: str, escapes: bool = True, splits_hyphens: bool = False) -> None:
         import sacremoses
 
+        self._options = {"escape": escapes, "aggressive_dash_splits": splits_hyphens}
         self._tokenizer = sacremoses.MosesTokenizer(language)
         self._detokenizer = sacremoses.MosesDetokenizer(language)
 
     def split(self, sentence: str) -> str:
-        return self._tokenizer.tokenize(sentence, return_str=True)
+        return self._tokenizer.tokenize(sentence, return_str=True, **self._options)
 
     def join(self, words: str) -> str:
         return self._detokenizer.detokenize(words.split())
@@ -40,11 +66,12 @@ class Jieba:
 class Tokenizer:
     """What happens to normalised text before the subword model sees it."""
 
-    def __init__(self, language: str, split_words: bool, lowercase: bool) -> None:
+    def __init__(self, language: str, splitting: Splitting, lowercase: bool) -> None:
         base = base_language(language)
         self._splitter: Jieba | Moses | None = None
-        if split_words:
-            self._splitter = Jieba() if base == "zh" else Moses(base)
+        if splitting.splits_words:
+            options = splitting.escapes, splitting.splits_hyphens
+            self._splitter = Jieba() if base == "zh" else Moses(base, *options)
         self._lowercase = lowercase
 
     def split(self, sentence: str) -> str:
