@@ -109,8 +109,13 @@ def _is_utf8(block: bytes) -> bool:
     return True
 
 
-def align(sides: Sequence[Iterable[str]], names: Sequence[str]) -> Iterator[Row]:
-    """Rows of one line from each side. Blank lines after the last text on any side don't count."""
+def align(
+    sides: Sequence[Iterable[str]], names: Sequence[str], keeps_blank_end: bool = False
+) -> Iterator[Row]:
+    """Rows of one line from each side.
+
+    Blank lines after the last text on any side don't count, unless `keeps_blank_end`.
+    """
     lengths = [0] * len(sides)
 
     def counted(index: int) -> Iterator[str]:
@@ -121,7 +126,7 @@ def align(sides: Sequence[Iterable[str]], names: Sequence[str]) -> Iterator[Row]
     rows = zip_longest(*map(counted, range(len(sides))))
     blank_rows = 0
     for row in rows:
-        if not any(line and not line.isspace() for line in row):
+        if not (keeps_blank_end or any(line and not line.isspace() for line in row)):
             blank_rows += 1
         elif None in row:
             deque(rows, maxlen=0)

@@ -41,8 +41,9 @@ class Picker:
                 f"{request.flag}"
             )
             request = replace(request, columns=())
-        self._format, self._name, self._request = table.format, name, request
+        self._table, self._name, self._request = table, name, request
         self._choices: dict[Columns, list[int] | AbsentColumnError] = {}
+        # Spares most rows the cost of working out their labels.
         self._last_reported: list[int] = []
         self._reported: list[set[str]] = []
         # The names of the first row's columns.
@@ -104,12 +105,14 @@ class Picker:
     def _report(self, columns: Columns, places: list[int], row: Row) -> None:
         """Again if later records spell their languages in another way."""
         labels = [label(columns, place) for place in places]
-        had_no_choice = len(columns) == 1 and (self._format == "SGML" or not columns[0].name)
+        had_no_choice = len(columns) == 1 and (
+            self._table.is_usually_one_side or not columns[0].name
+        )
         if had_no_choice or set(labels) in self._reported or len(self._reported) == _MOST_REPORTS:
             return
         self._reported.append(set(labels))
         roles, width = self._request.roles, max(map(len, labels))
-        lines = [f"{self._name} is {self._format}, read as"]
+        lines = [f"{self._name} is {self._table.format}, read as"]
         for index, (name, text) in enumerate(zip(labels, row, strict=True)):
             role = roles[min(index, len(roles) - 1)].value
             example = text if len(text) <= 70 else f"{text[:69]}…"

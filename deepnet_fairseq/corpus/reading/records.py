@@ -52,6 +52,8 @@ class Table:
     is_ordered: bool = True
     # Whether a record without a wanted language is normal, as in a translation memory.
     is_sparse: bool = False
+    # Whether a file normally has a single column, whose name then tells the user nothing.
+    is_usually_one_side: bool = False
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import html
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import zip_longest
 
 from ...errors import DataError
 from ..lines import MAX_LINE_CHARACTERS, align
@@ -44,23 +45,17 @@ class DocumentOrder:
         """In the common order if this version has the same segments, and otherwise in its own."""
         leader, leading = self.first = self.first or (versions, version)
         number = versions.numbers[version]
-        if (
-            (leader, leading) != (versions, version)
-            and leader.has_unique_keys(leading)
-            and _count(versions.segments(version)) == _count(leader.segments(leading))
-            and all(number in versions.at(key) for key, _ in leader.segments(leading))
-        ):
-            return (versions.at(key)[number] for key, _ in leader.segments(leading))
+        if (leader, leading) != (versions, version) and leader.has_unique_keys(leading):
+            keys = zip_longest(versions.sorted_keys(version), leader.sorted_keys(leading))
+            if all(own == other for own, other in keys):
+                return (versions.at(key)[number] for key, _ in leader.segments(leading))
         return (text for _, text in versions.segments(version))
-
-
-def _count(items: Iterable[object]) -> int:
-    return sum(1 for _ in items)
 
 
 def read_sgml(blocks: Iterable[str], name: str, request: Request, order: DocumentOrder) -> Table:
     """A column for each version in the file, told apart by `sysid` or `refid`."""
-    return Table("SGML", _records(blocks, name, request, order), "segment", is_ordered=False)
+    records = _records(blocks, name, request, order)
+    return Table("SGML", records, "segment", is_ordered=False, is_usually_one_side=True)
 
 
 def _records(
@@ -82,10 +77,8 @@ def _records(
             raise DataError(f"{name} holds one side; give a prefix or SOURCE,TARGET for both")
         # A test set is often used in the other direction.
         columns = tuple(column._replace(role=request.roles[0]) for column in columns)
-    # `align` would drop empty segments at the end, which here are as real as any.
-    marked = [(f">{text}" for text in side) for side in sides]
-    for number, row in enumerate(align(marked, names), 1):
-        yield Record(number, columns, [text[1:] for text in row])
+    for number, row in enumerate(align(sides, names, keeps_blank_end=True), 1):
+        yield Record(number, columns, row)
 
 
 def _segments(blocks: Iterable[str], name: str) -> Iterator[tuple[Column, Key, str]]:

@@ -3,6 +3,8 @@
 import sqlite3
 import weakref
 from collections.abc import Iterator
+from itertools import groupby
+from operator import itemgetter
 
 from .records import Column, Role
 
@@ -39,6 +41,19 @@ class Versions:
         """The texts of one segment, by their versions' numbers."""
         query = "SELECT version, text FROM segment WHERE document = ? AND id = ?"
         return dict(self._database.execute(query, key))
+
+    def beside(self, version: Column) -> Iterator[dict[int, str]]:
+        """As `at`, for each segment of `version` in turn."""
+        query = """SELECT own.rowid, other.version, other.text
+            FROM segment AS own JOIN segment AS other USING (document, id)
+            WHERE own.version = ? ORDER BY own.rowid, other.rowid"""
+        rows = self._database.execute(query, [self.numbers[version]])
+        for _, texts in groupby(rows, itemgetter(0)):
+            yield {number: text for _, number, text in texts}
+
+    def sorted_keys(self, version: Column) -> Iterator[Key]:
+        query = "SELECT document, id FROM segment WHERE version = ? ORDER BY document, id"
+        return self._database.execute(query, [self.numbers[version]])
 
     def has_unique_keys(self, version: Column) -> bool:
         query = "SELECT 1 FROM segment WHERE version = ? GROUP BY document, id HAVING count(*) > 1"

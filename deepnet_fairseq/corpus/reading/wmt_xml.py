@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from ...errors import DataError
 from .elements import elements, local_name, text_of
 from .records import Column, Record, Role, Table
-from .versions import Key, Versions
+from .versions import Versions
 
 logger = logging.getLogger(__name__)
 
@@ -47,18 +47,18 @@ def _records(blocks: Iterable[str], name: str) -> Iterator[Record]:
     references = [versions.numbers[column] for column in versions.of_role(Role.REFERENCE)]
     present: set[int] = set()
     left_out = 0
-    for key, _ in versions.segments(sources[0]):
-        if _is_scored(texts := versions.at(key), references):
+    for texts in versions.beside(sources[0]):
+        if _is_scored(texts, references):
             present.update(texts)
         else:
             left_out += 1
     if left_out:
         logger.info(f"{name}: {left_out:,} segments have no reference, and are left out")
-    columns = tuple(column for column, number in versions.numbers.items() if number in present)
-    keys = (key for key, _ in versions.segments(sources[0]))
-    scored = (key for key in keys if _is_scored(versions.at(key), references))
-    for number, key in enumerate(scored, 1):
-        yield Record(number, columns, _cells(versions, key, columns))
+    numbers = {column: number for column, number in versions.numbers.items() if number in present}
+    scored = (texts for texts in versions.beside(sources[0]) if _is_scored(texts, references))
+    columns = tuple(numbers)
+    for number, texts in enumerate(scored, 1):
+        yield Record(number, columns, _cells(texts, numbers))
 
 
 def _is_scored(texts: dict[int, str], references: list[int]) -> bool:
@@ -66,10 +66,9 @@ def _is_scored(texts: dict[int, str], references: list[int]) -> bool:
     return not references or any(map(texts.get, references))
 
 
-def _cells(versions: Versions, key: Key, columns: tuple[Column, ...]) -> list[str]:
+def _cells(texts: dict[int, str], numbers: dict[Column, int]) -> list[str]:
     """Another reference fills a translator's gap, which unlike a blank doesn't change BLEU."""
-    texts = versions.at(key)
-    cells = {column: texts.get(versions.numbers[column], "") for column in columns}
+    cells = {column: texts.get(number, "") for column, number in numbers.items()}
     stand_ins = {c.language: text for c, text in cells.items() if c.family == "ref" and text}
     return [
         text or (stand_ins.get(column.language, "") if column.family == "ref" else "")
