@@ -1,4 +1,4 @@
-"""Write a model that needs no plugin: a stock fairseq checkpoint, or a CTranslate2 folder."""
+"""Write a model that needs no plugin: for stock fairseq, CTranslate2 or Hugging Face."""
 
 import argparse
 import logging
@@ -9,7 +9,7 @@ from ..diagnostics.check import failures
 from ..errors import ConfigError
 from ..files import require_other_file
 from ..inference.export import Exporter, input_files
-from .options import add_output
+from .options import add_output, add_user_dir
 
 logger = logging.getLogger("deepnet_fairseq.inference")
 
@@ -18,10 +18,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("checkpoint", type=Path)
     add("--data", type=Path, required=True, help="the folder that the model was trained on")
-    add("--format", choices=("fairseq", "ctranslate2"), required=True)
+    add("--format", choices=("fairseq", "ctranslate2", "huggingface"), required=True)
     add_output(parser, "the file or the folder to write")
     add("--quantization", choices=("int8", "int16", "float16", "bfloat16"), help="for ctranslate2")
     add("--split", default="valid", help="the sentences to check on; default: %(default)s")
+    add_user_dir(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -33,11 +34,11 @@ def run(args: argparse.Namespace) -> None:
     for failure in failures(args.checkpoint, exporter.state, exporter.model, exporter.sample):
         logger.warning(f"warning: {failure}")
     if args.format == "fairseq":
-        agreement = exporter.to_fairseq(args.out)
+        findings = [str(exporter.to_fairseq(args.out))]
+    elif args.format == "ctranslate2":
+        findings = [str(exporter.to_ctranslate2(args.out, args.quantization))]
     else:
-        agreement = exporter.to_ctranslate2(args.out, args.quantization)
-    logger.info(
-        f"checked on {agreement.sentences} sentences: log probabilities differ by "
-        f"{agreement.mean:.1e} on average, and by {agreement.largest:.1e} at most"
-    )
+        findings = exporter.to_huggingface(args.out)
+    for finding in findings:
+        logger.info(f"checked {finding}")
     print(args.out)

@@ -1,6 +1,7 @@
 """Writing an export, and checking it against the original before it gets its name."""
 
 import shutil
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,12 +12,19 @@ import torch
 from torch import Tensor
 
 from ..checkpoints.opening import build_model, load_state, require_ours, setup_task
-from ..checkpoints.storage import naming_failures, write_checkpoint
+from ..checkpoints.storage import write_checkpoint
 from ..corpus.folder import DataFolder
-from ..errors import CheckpointError, ConfigError
+from ..errors import CheckpointError, ConfigError, MismatchError
 from ..files import staged
+from ..models import DeepTransformerModel
 from . import folding
-from .exported_model import ExportedModel, checksums_of, import_ctranslate2
+from .exported_model import (
+    Directions,
+    ExportedModel,
+    checksums_of,
+    import_ctranslate2,
+    require_transformers,
+)
 from .sample import Batch, Sample
 
 # The mean difference in a reference token's log probability, in nats.
@@ -34,6 +42,12 @@ class Agreement:
     mean: float
     largest: float
 
+    def __str__(self) -> str:
+        return (
+            f"on {self.sentences} sentences: log probabilities differ by "
+            f"{self.mean:.1e} on average, and by {self.largest:.1e} at most"
+        )
+
 
 def input_files(path: Path, data: Path) -> Iterator[Path]:
     """The checkpoint and the data folder's files, which no export may replace."""
@@ -42,6 +56,21 @@ def input_files(path: Path, data: Path) -> Iterator[Path]:
         # A .pt there is no data, and may be an earlier export.
         if file.is_file() and file.suffix != ".pt":
             yield file
+
+
+def _require_free(out: Path) -> None:
+    if out.exists() and (out.is_file() or any(out.iterdir())):
+        raise ConfigError(f"{out} exists already; remove it, or choose another --out")
+
+
+def _copy_vocabularies(data: DataFolder, folder: Path) -> DataFolder:
+    """Make `folder` open as a data folder with no text."""
+    copy = DataFolder(folder, data.manifest)
+    copy.save_manifest()
+    for language in data.manifest.languages:
+        for file in (data.model_path(language), data.dictionary_path(language)):
+            shutil.copyfile(file, folder / file.name)
+    return copy
 
 
 class Exporter:
@@ -53,22 +82,24 @@ class Exporter:
         require_ours(self.state, path)
         self._task = setup_task(self.state, data)
         self.model = build_model(self.state, self._task, path)
-        with naming_failures(path):
-            folding.require_foldable(self.model)
+        if not isinstance(self.model, DeepTransformerModel):
+            raise CheckpointError(f"cannot use {path}: only an encoder-decoder can be exported")
         self._task.load_dataset(split)
         self.sample = Sample(self._task, split, self.model, torch.device("cpu"))
 
     def to_fairseq(self, out: Path) -> Agreement:
-        with staged(out) as partial:
+        self._require_foldable()
+        with staged(out) as partial, warnings.catch_warnings():
+            # fairseq's stock attention gives torch a boolean mask beside an additive one.
+            warnings.filterwarnings("ignore", "Support for mismatched key_padding_mask")
             write_checkpoint(folding.stock_checkpoint(self.state, self.model), partial)
             stock = build_model(load_state(partial), self._task, out)
             return self._verified(self._scorer(stock), _EXACT)
 
     def to_ctranslate2(self, out: Path, quantization: str | None) -> Agreement:
+        self._require_foldable()
         ctranslate2, data = import_ctranslate2(), DataFolder.open(self._data)
-        if out.exists() and (out.is_file() or any(out.iterdir())):
-            raise ConfigError(f"{out} exists already; remove it, or choose another --out")
-        cfg = self.model.cfg
+        _require_free(out)
         directions = self._directions()
         with staged(out) as partial:
             # Quantisation's own error could hide a wrong conversion, so float32 is checked first.
@@ -76,20 +107,50 @@ class Exporter:
                 self._convert(partial, kind)
                 scorer = self._ctranslate2_scorer(ctranslate2.Translator(str(partial)))
                 agreement = self._verified(scorer, _QUANTIZED if kind else _EXACT)
-            DataFolder(partial, data.manifest).save_manifest()
-            for language in data.manifest.languages:
-                for file in (data.model_path(language), data.dictionary_path(language)):
-                    shutil.copyfile(file, partial / file.name)
-            limits = cfg.max_source_positions, cfg.max_target_positions
-            ExportedModel(directions, *limits, checksums_of(partial)).save(partial)
+            _copy_vocabularies(data, partial)
+            self._describe(partial, directions, "ctranslate2")
         return agreement
 
-    def _directions(self) -> dict[str, tuple[list[str], list[str]]]:
+    def to_huggingface(self, out: Path) -> list[str]:
+        """Returns what the checks found."""
+        data = DataFolder.open(self._data)
+        _require_free(out)
+        directions = self._directions()
+        require_transformers("google.protobuf")
+        from .huggingface.checks import Checker
+        from .huggingface.writing import Writer
+
+        checker = Checker(self._path, self.model, data, self.sample)
+        updates = self.state["optimizer_history"][-1]["num_updates"]
+        with staged(out) as partial:
+            partial.mkdir()
+            writer = Writer(_copy_vocabularies(data, partial), self.model, directions)
+            try:
+                findings = writer.write(checker, out.resolve().name, updates)
+            except MismatchError as error:
+                raise CheckpointError(
+                    f"the export differs from {self._path}, so nothing was written: {error}"
+                ) from None
+            self._describe(partial, writer.directions, "huggingface")
+        return findings
+
+    def _require_foldable(self) -> None:
+        if reason := folding.obstacle(self.model):
+            raise CheckpointError(
+                f"cannot use {self._path}: it cannot be exported: {reason}; "
+                "--format huggingface takes every built-in method"
+            )
+
+    def _describe(self, folder: Path, directions: Directions, engine: str) -> None:
+        limits = self.model.cfg.max_source_positions, self.model.cfg.max_target_positions
+        ExportedModel(directions, *limits, checksums_of(folder, engine), engine).save(folder)
+
+    def _directions(self) -> Directions:
         task = self._task
         if not hasattr(task, "data_manager"):
             return {f"{task.cfg.source_lang}-{task.cfg.target_lang}": ([], [])}
         if task.args.lang_tok_replacing_bos_eos:
-            raise ConfigError("CTranslate2 does not support --lang-tok-replacing-bos-eos")
+            raise ConfigError("only --format fairseq supports --lang-tok-replacing-bos-eos")
         directions = {}
         source_style, target_style = task.args.langtoks["main"]
         for pair in task.lang_pairs:

@@ -1,6 +1,7 @@
-"""An exported CTranslate2 folder. It also opens as a data folder, for its subword model."""
+"""A folder from `deepnet export`. It also opens as a data folder, for its subword model."""
 
 from dataclasses import asdict, dataclass, field
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,14 @@ from ..files import crc32, read_versioned, write_json
 
 FORMAT_VERSION = 2
 DESCRIPTION = "deepnet_export.json"
-# CTranslate2's settings, which a user may edit.
-_UNCHECKED = "config.json"
+# For each engine, the files that a user may edit.
+_UNCHECKED = {
+    "ctranslate2": ("config.json",),
+    "huggingface": ("README.md", "generation_config.json", "tokenizer_config.json"),
+}
+
+# For each "source-target", the language tags that begin a source and a translation.
+Directions = dict[str, tuple[list[str], list[str]]]
 
 
 def import_ctranslate2() -> Any:
@@ -23,21 +30,34 @@ def import_ctranslate2() -> Any:
     return ctranslate2
 
 
-def checksums_of(folder: Path) -> dict[str, str]:
+def require_transformers(*others: str) -> None:
+    """Say how to install the optional package, or the modules `others`, if one is missing."""
+    try:
+        for name in ("transformers", *others):
+            import_module(name)
+    except ImportError:
+        raise ConfigError(
+            'this needs Hugging Face\'s packages; run `pip install "transformers>=5.27" protobuf`'
+        ) from None
+
+
+def checksums_of(folder: Path, engine: str = "ctranslate2") -> dict[str, str]:
     """Of the weights, vocabularies, dictionaries, subword models and manifest of a new export."""
-    return {file.name: crc32(file) for file in sorted(folder.iterdir()) if file.name != _UNCHECKED}
+    files = sorted(folder.iterdir())
+    return {file.name: crc32(file) for file in files if file.name not in _UNCHECKED[engine]}
 
 
 @dataclass(frozen=True)
 class ExportedModel:
-    """What translating needs to know beyond CTranslate2's own files."""
+    """What translating needs to know beyond the engine's own files."""
 
-    # For each "source-target", the language tags that begin a source and a translation.
-    directions: dict[str, tuple[list[str], list[str]]]
+    directions: Directions
     max_source_positions: int
     max_target_positions: int
     # By file name. Format 1 has none.
     checksums: dict[str, str] = field(default_factory=dict)
+    # "ctranslate2" or "huggingface".
+    engine: str = "ctranslate2"
 
     @classmethod
     def open(cls, folder: Path) -> "ExportedModel":
@@ -47,7 +67,7 @@ class ExportedModel:
         return read_versioned(file, FORMAT_VERSION, cls, CheckpointError)
 
     def require_unchanged(self, folder: Path) -> None:
-        """Refuse a file that is damaged or comes from another model. CTranslate2 checks neither."""
+        """Refuse a file that is damaged or comes from another model. No engine checks that."""
         for name, checksum in self.checksums.items():
             if (file := folder / name).exists() and crc32(file) != checksum:
                 refuse(

@@ -9,8 +9,7 @@ from torch import Tensor
 
 from ..checkpoints.fingerprint import Fingerprint
 from ..checkpoints.grow import scale_branches
-from ..errors import CheckpointError
-from ..models import DeepTransformerModel, stamp
+from ..models import stamp
 from ..models.stacks import side_option
 
 _SAME_OPTIONS = (
@@ -26,18 +25,17 @@ _SAME_OPTIONS = (
 _STOCK_NAMES = {"deepnet_adam": "adam", "deepnet_cross_entropy": "label_smoothed_cross_entropy"}
 
 
-def require_foldable(model: Any) -> None:
-    """Refuse a model whose function a stock Transformer cannot compute."""
-    if not isinstance(model, DeepTransformerModel):
-        raise CheckpointError("only an encoder-decoder can be exported")
+def obstacle(model: Any) -> str | None:
+    """Why a stock Transformer cannot compute this encoder-decoder's function, if it cannot."""
     for stack in model.stacks:
         if (combination := stack.stamp["layer_combination"]) != "none":
-            raise CheckpointError(
-                f"it cannot be exported: its {stack.side.value} mixes the outputs of several "
-                f"layers ({combination}), and a stock Transformer passes on only the last"
+            return (
+                f"its {stack.side.value} mixes the outputs of several layers ({combination}), "
+                "and a stock Transformer passes on only the last"
             )
         if lacking := stack.scheme.stock_lacks:
-            raise CheckpointError(f"it cannot be exported: a stock Transformer lacks {lacking}")
+            return f"a stock Transformer lacks {lacking}"
+    return None
 
 
 def stock_weights(model: Any) -> dict[str, Tensor]:

@@ -1,0 +1,156 @@
+"""One of our models as a stock class of `transformers`, or else as the class that we ship."""
+
+from dataclasses import asdict
+from typing import Any
+
+import transformers
+from fairseq.modules import LearnedPositionalEmbedding, SinusoidalPositionalEmbedding
+from torch import Tensor
+from torch.nn.functional import pad
+
+from ...errors import CheckpointError
+from .. import folding
+from .modeling_deepnet import DeepnetConfig, DeepnetForConditionalGeneration
+
+# By whether the model is pre-norm, learns its positions, and normalises its embeddings.
+# Marian and Pegasus have other sinusoids, which they would put back when a user saves the model.
+_STOCK_TYPES = {
+    (False, False, False): "fsmt",
+    (True, False, False): "m2m_100",
+    (False, True, True): "bart",
+    (True, True, True): "mbart",
+}
+_ACTIVATIONS = {"relu": "relu", "gelu": "gelu", "gelu_accurate": "gelu_pytorch_tanh"}
+_OUTPUT = "decoder.output_projection.weight"
+_TRAINING_ONLY = ("side", "checkpoint_activations", "compile_backend", "steady")
+_BOOKKEEPING = ("version", "version_stamp", "_float_tensor")
+
+
+def convert(model: Any) -> Any:
+    """A `transformers` model with the same function."""
+    folds = folding.obstacle(model) is None
+    if not folds:
+        _require_built_in(model)
+    weights = folding.stock_weights(model) if folds else model.state_dict()
+    weights = {k: v for k, v in weights.items() if k.rpartition(".")[2] not in _BOOKKEEPING}
+    if folds and (model_type := _stock_type(model)):
+        return _stock(model, model_type, weights)
+    return _own(model, folds, weights)
+
+
+def _require_built_in(model: Any) -> None:
+    """A user's code imports the plugin and fairseq, so it could not run where an export does."""
+    for stack in model.stacks:
+        for part in (stack.scheme, stack.history):
+            if not type(part).__module__.startswith("deepnet_fairseq."):
+                raise CheckpointError(
+                    f"it cannot be exported: {type(part).__name__} is your own code, which "
+                    f"needs the plugin, and {folding.obstacle(model)}"
+                )
+
+
+def _stock_type(model: Any) -> str | None:
+    encoder, decoder = model.stacks
+    if encoder.spec.width != decoder.spec.width or encoder.embed_positions is None:
+        return None
+    if _learns_positions(encoder) != _learns_positions(decoder):
+        return None
+    if model.cfg.activation_fn not in _ACTIVATIONS:
+        return None
+    kind = encoder.scheme.normalizes_first, _learns_positions(encoder)
+    found = _STOCK_TYPES.get((*kind, encoder.layernorm_embedding is not None))
+    # The others have one size of vocabulary, and further output rows would change the softmax.
+    return found if found == "fsmt" or len(encoder.dictionary) <= len(decoder.dictionary) else None
+
+
+def _learns_positions(stack: Any) -> bool:
+    return isinstance(stack.embed_positions, LearnedPositionalEmbedding)
+
+
+def _token_ids(model: Any) -> dict[str, Any]:
+    symbols = model.decoder.dictionary
+    ids = {f"{name}_token_id": getattr(symbols, name)() for name in ("bos", "pad", "eos")}
+    return ids | {"decoder_start_token_id": symbols.eos()}
+
+
+def _stock(model: Any, model_type: str, weights: dict[str, Tensor]) -> Any:
+    encoder, decoder = model.stacks
+    spec, positions = decoder.spec, max(model.max_positions())
+    options = _token_ids(model) | {
+        "d_model": spec.width,
+        "activation_function": _ACTIVATIONS[spec.activation],
+        "scale_embedding": encoder.embed_scale != 1,
+        "max_position_embeddings": positions,
+        # These classes tie all three tables or none.
+        "tie_word_embeddings": encoder.embed_tokens.weight is decoder.output_projection.weight,
+        **{n: getattr(spec, n) for n in ("dropout", "attention_dropout", "activation_dropout")},
+    }
+    for stack in model.stacks:
+        sizes = {"layers": "depth", "ffn_dim": "ffn_width", "attention_heads": "heads"}
+        options |= {f"{stack.side.value}_{k}": getattr(stack.spec, v) for k, v in sizes.items()}
+        options[f"{stack.side.value}_layerdrop"] = 0.0
+        if _learns_positions(stack):
+            key = f"{stack.side.value}.embed_positions.weight"
+            weights[key] = pad(weights[key], (0, 0, 0, positions - stack.max_positions()))
+    sources, targets = len(encoder.dictionary), len(decoder.dictionary)
+    weights = {f"model.{key}": weight for key, weight in weights.items()}
+    if model_type == "fsmt":
+        # With a cache, FSMT's forward pass is not causal. `generate` still uses one.
+        options |= {"src_vocab_size": sources, "tgt_vocab_size": targets, "use_cache": False}
+    else:
+        options["vocab_size"] = targets
+        key = "model.encoder.embed_tokens.weight"
+        weights[key] = pad(weights[key], (0, 0, 0, targets - sources))
+        weights["model.shared.weight"] = weights[key]
+        weights["lm_head.weight"] = weights.pop(f"model.{_OUTPUT}")
+    config = transformers.AutoConfig.for_model(model_type, **options)
+    return _filled(transformers.AutoModelForSeq2SeqLM.from_config(config), weights)
+
+
+def _own(model: Any, folds: bool, weights: dict[str, Tensor]) -> Any:
+    stacks = {}
+    for stack in model.stacks:
+        key = f"{stack.side.value}.embed_positions.weight"
+        if isinstance(stack.embed_positions, SinusoidalPositionalEmbedding):
+            rows = stack.max_positions() + stack.padding_idx + 1
+            table = stack.embed_positions.get_embedding
+            weights[key] = table(rows, stack.spec.width, stack.padding_idx)
+        folded = "prenorm" if stack.scheme.normalizes_first else "postnorm"
+        stacks[stack.side.value] = {
+            "scheme": folded if folds else stack.stamp["residual_scheme"],
+            "combination": stack.stamp["layer_combination"],
+            "spec": {k: v for k, v in asdict(stack.spec).items() if k not in _TRAINING_ONLY},
+            "vocab_size": len(stack.dictionary),
+            "embed_scale": stack.embed_scale,
+            "position_rows": len(weights.get(key, ())),
+            "learned_positions": _learns_positions(stack),
+            "layernorm_embedding": stack.layernorm_embedding is not None,
+        }
+    weights["lm_head.weight"] = weights.pop(_OUTPUT)
+    tables = {"encoder.embed_tokens": model.encoder.embed_tokens}
+    tables["lm_head"] = model.decoder.output_projection
+    tied = {
+        f"{name}.weight": "decoder.embed_tokens.weight"
+        for name, table in tables.items()
+        if table.weight is model.decoder.embed_tokens.weight
+    }
+    options = _token_ids(model) | {
+        "stacks": stacks,
+        "tied": tied,
+        "tie_word_embeddings": bool(tied),
+        "vocab_size": len(model.decoder.dictionary),
+        "auto_map": {
+            "AutoConfig": "modeling_deepnet.DeepnetConfig",
+            "AutoModelForSeq2SeqLM": "modeling_deepnet.DeepnetForConditionalGeneration",
+        },
+    }
+    return _filled(DeepnetForConditionalGeneration(DeepnetConfig(**options)), weights)
+
+
+def _filled(converted: Any, weights: dict[str, Tensor]) -> Any:
+    """What `weights` lack is constant, such as sinusoids. The check of the logits covers that."""
+    if left_over := converted.load_state_dict(weights, strict=False).unexpected_keys:
+        raise CheckpointError(
+            f"it cannot be exported: {type(converted).__name__} has no place for {left_over[0]}"
+        )
+    return converted.eval()

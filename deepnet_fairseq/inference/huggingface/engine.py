@@ -1,0 +1,137 @@
+"""Searching with `transformers`, on a folder from `deepnet export`."""
+
+import json
+import math
+from functools import partial
+from typing import Any
+
+import torch
+from fairseq.data import Dictionary
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from ...corpus.folder import DataFolder
+from ...errors import CheckpointError, ConfigError
+from ...models.config import flag
+from ..exported_model import ExportedModel, require_transformers
+from ..search import Decoding, Engine, Hypothesis, Languages, Sentence, direction
+from ..strategies import RepeatBlocker
+
+_OPTIONS = {"min_len": 1, "no_repeat_ngram_size": 0, "unkpen": 0, "unnormalized": False}
+
+
+class TransformersEngine(Engine):
+    """The beam search of `transformers`, under fairseq's rules. It runs no code from the folder."""
+
+    def __init__(self, folder: DataFolder, asked: Languages, decoding: Decoding) -> None:
+        exported = ExportedModel.open(folder.path)
+        exported.require_unchanged(folder.path)
+        self.languages = direction(folder.path, list(exported.directions), asked)
+        if (pair := "-".join(self.languages)) not in exported.directions:
+            raise ConfigError(f"an export translates only the trained directions, and not {pair}")
+        for name in sorted(decoding.fairseq_options.keys() - _OPTIONS.keys()):
+            raise ConfigError(f"{flag(name)} is for checkpoints, and not for a Hugging Face export")
+        if decoding.precision not in (None, "float32"):
+            raise ConfigError(f"--precision {decoding.precision} is not for a Hugging Face export")
+        self.decoding, self._options = decoding, _OPTIONS | decoding.fairseq_options
+        self.source_dictionary, self._targets = (
+            Dictionary.load(str(folder.dictionary_path(language))) for language in self.languages
+        )
+        self.max_source_positions = exported.max_source_positions
+        self.max_target_positions = exported.max_target_positions
+        require_transformers()
+        try:
+            self._model, vocabularies = _load(folder)
+        except (OSError, ValueError) as error:
+            raise CheckpointError(
+                f"cannot use {folder.path}: {str(error).splitlines()[0]}"
+            ) from None
+        self._model.to("cuda" if torch.cuda.is_available() and not decoding.cpu else "cpu")
+        self._source_tags, self._target_tags = (
+            [ids[tag] for tag in tags]
+            for ids, tags in zip(vocabularies, exported.directions[pair], strict=True)
+        )
+
+    @torch.no_grad()
+    def _search(self, sentences: list[Sentence], cap: int) -> list[list[Hypothesis]]:
+        pad, eos, beam = self._targets.pad(), self._targets.eos(), self.decoding.beam
+        rows = [torch.tensor([*self._source_tags, *sentence.ids, eos]) for sentence in sentences]
+        sources = pad_sequence(rows, batch_first=True, padding_value=pad).to(self._model.device)
+        options = {"early_stopping": True, "length_penalty": self._penalty} if beam > 1 else {}
+        found = self._model.generate(
+            sources,
+            attention_mask=sources.ne(pad).long(),
+            logits_processor=[partial(self._constrained, cap)],
+            num_beams=beam,
+            num_return_sequences=beam,
+            max_length=cap + 2,
+            **options,
+        )
+        return list(map(self._hypotheses, sources, found.split(beam)))
+
+    @property
+    def _penalty(self) -> float:
+        return 0.0 if self._options["unnormalized"] else self.decoding.lenpen
+
+    def _constrained(self, cap: int, tokens: Tensor, scores: Tensor) -> Tensor:
+        """Log probabilities, (rows, vocabulary), after the (rows, 1 + step) `tokens`.
+
+        A token that is forced keeps its own, as in fairseq. `transformers` would give it 0.
+        """
+        step, symbols = tokens.size(1) - 1, self._targets
+        scores = scores.log_softmax(1)
+        scores[:, symbols.pad()] = -math.inf
+        scores[:, symbols.unk()] -= self._options["unkpen"]
+        if forced := [symbols.eos()] if step >= cap else self._target_tags[step : step + 1]:
+            only = torch.full_like(scores, -math.inf)
+            only[:, forced] = scores[:, forced]
+            return only
+        if step < self._options["min_len"]:
+            scores[:, symbols.eos()] = -math.inf
+        if (size := int(self._options["no_repeat_ngram_size"])) > 0:
+            scores = RepeatBlocker(size)(tokens, scores, 0, 0, step)
+        return scores
+
+    def _hypotheses(self, source: Tensor, beam: Tensor) -> list[Hypothesis]:
+        """Scored in one more pass, as `generate` gives scores only with those of every step."""
+        symbols = self._targets
+        sources = source[source.ne(symbols.pad())].expand(len(beam), -1)
+        beam = beam[:, beam.ne(symbols.pad()).any(0)]
+        written = beam[:, 1:]
+        logits = self._model(sources, decoder_input_ids=beam[:, :-1], use_cache=False).logits
+        scores = logits.log_softmax(2).gather(2, written[..., None]).squeeze(2)
+        scores[written.eq(symbols.unk())] -= self._options["unkpen"]
+        hypotheses = []
+        for row, own in zip(written, scores, strict=True):
+            is_real = row.ne(symbols.pad())
+            tokens = row[is_real].tolist()
+            # A vocabulary that is too small to fill the beam leaves rows empty.
+            if tokens:
+                # The dictionary's file lacks the tags, which come after its symbols.
+                pieces = symbols.string([token for token in tokens if token < len(symbols)])
+                score = own[is_real].sum().item() / len(tokens) ** self._penalty
+                hypotheses.append(Hypothesis(pieces, score, len(tokens) - 1))
+        return hypotheses
+
+
+def _load(folder: DataFolder) -> tuple[Any, list[dict[str, int]]]:
+    """The model without the folder's generation settings, and the two vocabularies."""
+    from transformers import AutoModelForSeq2SeqLM, GenerationConfig
+    from transformers.utils.logging import disable_progress_bar
+
+    from .modeling_deepnet import DeepnetConfig, DeepnetForConditionalGeneration
+    from .tokenization_deepnet import VOCABULARIES
+
+    disable_progress_bar()
+    config = json.loads((folder.path / "config.json").read_bytes())
+    is_ours = config.get("model_type") == DeepnetConfig.model_type
+    kind: Any = DeepnetForConditionalGeneration if is_ours else AutoModelForSeq2SeqLM
+    # A configuration could also name code for its attention, or a pickle for its weights.
+    model = kind.from_pretrained(
+        folder.path, trust_remote_code=False, attn_implementation="eager", use_safetensors=True
+    )
+    ids = {
+        f"{name}_token_id": config[f"{name}_token_id"] for name in ("decoder_start", "eos", "pad")
+    }
+    model.generation_config = GenerationConfig(**ids, use_cache=True)
+    return model, [json.loads((folder.path / name).read_bytes()) for name in VOCABULARIES]
