@@ -11,7 +11,7 @@ from typing import Any
 from fairseq.data import Dictionary, data_utils
 
 from ..corpus.binarize import binarize
-from ..corpus.folder import DataFolder
+from ..corpus.folder import DataFolder, Manifest
 from ..corpus.workers import progress
 from ..errors import DataError
 from ..files import crc32, staged, write_text
@@ -20,7 +20,8 @@ from .pipeline import Pipeline
 
 logger = logging.getLogger(__name__)
 
-_TRAINING_FILE = re.compile(r"(train\d*)\..+\.(bin|idx)")
+# fairseq trains on train1, train2 and so on together with train.
+_TRAINING = re.compile(r"train\d*")
 
 
 def distill(teacher: Pipeline, data: DataFolder, out: Path) -> None:
@@ -28,15 +29,14 @@ def distill(teacher: Pipeline, data: DataFolder, out: Path) -> None:
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise DataError(f"{out} already exists; remove it or choose another --out")
     pair, (source, target) = _fitting_pair(teacher, data), teacher.engine.languages
-    files = sorted(filter(Path.is_file, data.path.iterdir()))
-    names = sorted({match[1] for file in files if (match := _TRAINING_FILE.fullmatch(file.name))})
+    names = [name for name in data.manifest.pairs[pair]["splits"] if _TRAINING.fullmatch(name)]
     if not names:
         raise DataError(f"{data.path} has no training set")
     dictionaries = {
         code: Dictionary.load(str(data.dictionary_path(code))) for code in (source, target)
     }
     work = out.resolve().with_name(f".{out.resolve().name}.translations")
-    windows = work / _digest(teacher, files)
+    windows = work / _digest(teacher, data)
     with staged(out) as partial:
         student = _copy_all_but_targets(data, partial, target)
         for name in names:
@@ -51,13 +51,18 @@ def distill(teacher: Pipeline, data: DataFolder, out: Path) -> None:
             )
             prefix = partial / f"{name}.{pair}.{target}"
             counts = binarize(text, len(sources), dictionaries[target], prefix, workers=1)
-            if sizes := student.manifest.pairs[pair]["splits"].get(name):
-                side = pair.split("-").index(target)
-                student.manifest.train_tokens -= max(sizes["tokens"])
-                sizes["tokens"][side], sizes["unknown"][side] = counts
-                student.manifest.train_tokens += max(sizes["tokens"])
+            _recount(student.manifest, pair, name, pair.split("-").index(target), *counts)
         student.save_manifest()
     shutil.rmtree(work)
+
+
+def _recount(
+    manifest: Manifest, pair: str, name: str, side: int, tokens: int, unknown: int
+) -> None:
+    sizes = manifest.pairs[pair]["splits"][name]
+    manifest.train_tokens -= max(sizes["tokens"])
+    sizes["tokens"][side], sizes["unknown"][side] = tokens, unknown
+    manifest.train_tokens += max(sizes["tokens"])
 
 
 def _fitting_pair(teacher: Pipeline, data: DataFolder) -> str:
@@ -75,11 +80,11 @@ def _fitting_pair(teacher: Pipeline, data: DataFolder) -> str:
     return pairs[0]
 
 
-def _digest(teacher: Pipeline, data_files: list[Path]) -> str:
+def _digest(teacher: Pipeline, data: DataFolder) -> str:
     """Of all that decides the translations, so that only the same job resumes from them."""
     model, engine = teacher.model, teacher.engine
     weights = model.checkpoints or sorted(filter(Path.is_file, model.data.path.iterdir()))
-    texts = [file for file in data_files if _TRAINING_FILE.fullmatch(file.name)]
+    texts = sorted(data.path.glob("train*.bin"))
     facts = [*map(crc32, [*weights, *texts]), engine.languages, engine.decoding]
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
@@ -90,7 +95,9 @@ def _copy_all_but_targets(data: DataFolder, folder: Path, target: str) -> DataFo
     for language in data.manifest.languages:
         files |= {data.model_path(language), data.dictionary_path(language)}
     for file in files:
-        if not (_TRAINING_FILE.fullmatch(file.name) and file.stem.endswith(f".{target}")):
+        if not (
+            _TRAINING.fullmatch(file.name.partition(".")[0]) and file.stem.endswith(f".{target}")
+        ):
             shutil.copyfile(file, folder / file.name)
     if (data.path / "raw").is_dir():
         shutil.copytree(data.path / "raw", folder / "raw")

@@ -8,7 +8,8 @@ from pathlib import Path
 from ..corpus.folder import MANIFEST, DataFolder
 from ..errors import CheckpointError, ConfigError
 from .engines import CTranslate2Engine, FairseqEngine
-from .exported_model import DESCRIPTION
+from .exported_model import DESCRIPTION, ExportedModel
+from .huggingface.engine import TransformersEngine
 from .search import Decoding, Engine, Languages
 
 logger = logging.getLogger(__name__)
@@ -32,7 +33,9 @@ class StoredModel:
     def engine(self, asked: Languages, decoding: Decoding) -> Engine:
         if self.checkpoints:
             return FairseqEngine(self.checkpoints, self.data, asked, decoding)
-        return CTranslate2Engine(self.data, asked, decoding)
+        is_huggingface = ExportedModel.open(self.data.path).engine == "huggingface"
+        engine = TransformersEngine if is_huggingface else CTranslate2Engine
+        return engine(self.data, asked, decoding)
 
 
 def is_export(path: Path) -> bool:

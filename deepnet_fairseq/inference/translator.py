@@ -61,7 +61,7 @@ class Translator:
             load_user_dir(Path(user_dir))
         paths = [path] if isinstance(path, str | os.PathLike) else path
         model = locate([Path(each) for each in paths], None if data is None else Path(data))
-        if already_tokenized and not model.data.model_type.needs_words:
+        if already_tokenized and not model.data.tokenizes:
             raise ConfigError(
                 "--already-tokenized goes with subword-nmt; SentencePiece takes raw text"
             )
