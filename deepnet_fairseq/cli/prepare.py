@@ -109,12 +109,15 @@ def run(args: argparse.Namespace) -> None:
         for other in _given(args, others):
             raise ConfigError(f"{flag(other)} contradicts {flag(name)}, which fixes {what}")
     vocabulary = DataFolder.open(args.reuse) if args.reuse else _vocabulary(args)
-    subword = (
-        vocabulary.subword if isinstance(vocabulary, Vocabulary) else vocabulary.manifest.subword
-    )
-    if args.already_tokenized is not None and not SUBWORD_MODELS[subword].needs_words:
+    if args.already_tokenized is not None and not _tokenizes(vocabulary):
         raise ConfigError("--already-tokenized goes with subword-nmt; SentencePiece takes any text")
     report(prepare(_inputs(args), vocabulary, args.out, args.workers or available_cores()))
+
+
+def _tokenizes(vocabulary: Vocabulary | DataFolder) -> bool:
+    if isinstance(vocabulary, Vocabulary):
+        return SUBWORD_MODELS[vocabulary.subword].needs_words
+    return vocabulary.tokenizes
 
 
 def _given(args: argparse.Namespace, names: tuple[str, ...]) -> dict[str, Any]:

@@ -130,10 +130,11 @@ def _add_raw_sets(
             sizes = added.manifest.pairs[pair]["splits"][each.name]
             sizes["restored"] = True
             flag = "--valid" if each.name.startswith("valid") else "--test"
+            lost = f"{LOST} for {n:,} <unk> and " if (n := sum(sizes["unknown"])) else ""
             logger.warning(
-                f"the raw text of {each.stem} is restored from its ids, with {LOST} for "
-                f"{sum(sizes['unknown']):,} <unk> and perhaps other spacing or casing than the "
-                f"original; for scores that compare with others', give {flag} {each.name}=CORPUS"
+                f"the raw text of {each.stem} is restored from its ids, with {lost}perhaps other "
+                "spacing or casing than the original; for scores that compare with others', give "
+                f"{flag} {each.name}=CORPUS"
             )
 
 

@@ -130,6 +130,11 @@ class DataFolder:
             **self.tokenizers.get(language, {"splits_words": self.model_type.needs_words})
         )
 
+    @property
+    def tokenizes(self) -> bool:
+        """Whether any language's text is split into words before the subword model sees it."""
+        return any(self.splitting(language).splits_words for language in self.manifest.languages)
+
     def tokenizer(self, language: str, tokenized: bool = False) -> Tokenizer:
         splitting = Splitting(splits_words=False) if tokenized else self.splitting(language)
         return Tokenizer(language, splitting, self.manifest.lowercase)

@@ -110,7 +110,7 @@ def _write_words(split: Split, folder: DataFolder, scratch: Path, workers: int) 
     tokenizers = [folder.tokenizer(code, split.tokenized) for code in split.languages]
     tokenize = partial(_tokenize, tokenizers, split.name != "train")
     texts = [_Text(split, code, scratch / split.prefix(code)) for code in split.languages]
-    split_words = folder.model_type.needs_words and not split.tokenized
+    split_words = folder.tokenizes and not split.tokenized
     label = f"{'tokenising' if split_words else 'writing'} {split.stem}"
     with ExitStack() as stack:
         files = [stack.enter_context(text.path.open("wb")) for text in texts]

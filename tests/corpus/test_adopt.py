@@ -91,10 +91,23 @@ def test_every_command_takes_an_adopted_folder(own):
     run("deepnet prepare -s en -t de --reuse bin --test test --out more", cwd=own)
     assert contents(own / "more")["test.en-de.de.bin"] == contents(data)["test.en-de.de.bin"]
     assert json.loads((own / "more/deepnet.json").read_text())["format"] == 1
+    assert json.loads(run("deepnet check --json", model, "--data", data).stdout)["nll"] > 0
     flags = TRAINING[TRAINING.index("--encoder-embed-dim") :]
     grid = "deepnet compare bin --out grid --methods deepnorm --depths 1 --split test1"
     run(grid, search, flags, cwd=own)
     assert (own / "grid/deepnorm.1-1.default.1/translations.txt").read_text().count("\n") == 10
+
+
+def test_a_recipe_trains_on_an_adopted_folder_that_is_linked_in(own):
+    run(ADOPT, "model", cwd=own)
+    (own / "run").mkdir()
+    (own / "run/data").symlink_to(own / "bin")
+    before = contents(own / "bin")
+    model = "--encoder-layers 1 --decoder-layers 1 --encoder-embed-dim 16"
+    settings = f"MAX_UPDATE=2 AVERAGE=1 BEAM=1 'MODEL_FLAGS={model}'"
+    stages = "train average translate score"
+    assert "BLEU" in run("deepnet run multi30k", stages, settings, "--dir run", cwd=own).stdout
+    assert contents(own / "bin") == before
 
 
 @pytest.mark.parametrize(
