@@ -8,7 +8,6 @@ from typing import Any, BinaryIO
 
 from ..errors import DataError
 from ..files import read_versioned, write_json
-from .lines import Row
 from .subwords import SUBWORD_MODELS, SubwordModel
 from .text import normalize, on_one_line
 from .words import Splitting, Tokenizer
@@ -144,7 +143,7 @@ class DataFolder:
         return Segmenter(model, self.tokenizer(language, tokenized))
 
 
-def write_raw(folder: Path, stem: str, rows: Iterable[Row]) -> None:
+def write_raw(folder: Path, stem: str, rows: Iterable[tuple[str, ...]]) -> None:
     """A set's source and references, under raw/."""
     (raw := folder / "raw").mkdir(exist_ok=True)
     with ExitStack() as stack:
