@@ -8,7 +8,6 @@ from typing import Any, BinaryIO
 
 from ..errors import DataError
 from ..files import read_versioned, write_json
-from .lines import Row
 from .subwords import SUBWORD_MODELS, SubwordModel
 from .text import normalize, on_one_line
 from .words import Splitting, Tokenizer
@@ -130,6 +129,11 @@ class DataFolder:
             **self.tokenizers.get(language, {"splits_words": self.model_type.needs_words})
         )
 
+    @property
+    def tokenizes(self) -> bool:
+        """Whether any language's text is split into words before the subword model sees it."""
+        return any(self.splitting(language).splits_words for language in self.manifest.languages)
+
     def tokenizer(self, language: str, tokenized: bool = False) -> Tokenizer:
         splitting = Splitting(splits_words=False) if tokenized else self.splitting(language)
         return Tokenizer(language, splitting, self.manifest.lowercase)
@@ -139,7 +143,7 @@ class DataFolder:
         return Segmenter(model, self.tokenizer(language, tokenized))
 
 
-def write_raw(folder: Path, stem: str, rows: Iterable[Row]) -> None:
+def write_raw(folder: Path, stem: str, rows: Iterable[tuple[str, ...]]) -> None:
     """A set's source and references, under raw/."""
     (raw := folder / "raw").mkdir(exist_ok=True)
     with ExitStack() as stack:
