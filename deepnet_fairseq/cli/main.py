@@ -19,7 +19,7 @@ _COMMANDS = {
     "run": "take a recipe from raw text to a score",
     "compare": "train a grid of methods and depths under one budget",
     "download": "fetch and verify corpora",
-    "prepare": "turn raw parallel text into a data folder",
+    "prepare": "turn raw text into a data folder",
     "adopt": "make a folder from fairseq-preprocess a data folder",
     "import": "convert a checkpoint of fairseq, torchscale or the DLCL fork",
     "probe": "judge a training's risk from its first updates",

@@ -47,6 +47,8 @@ class FairseqEngine(Engine):
             ):
                 raise CheckpointError(f"cannot use {path}: it is not an encoder-decoder")
             trained = trained_pairs(state, data.path) or list(data.manifest.pairs)
+            if not all("-" in pair for pair in trained):
+                raise CheckpointError(f"cannot use {path}: {data.path} is a language model's data")
             asked = self.languages = source, target = direction(path, trained, asked)
             self._task = setup_task(state, data.path, source_lang=source, target_lang=target)
             model = build_model(state, self._task, path, **options)

@@ -209,7 +209,7 @@ def _prepare(settings: Settings, data: Path) -> Command:
         flags = {"--source-lang": [settings.source], "--target-lang": [settings.target]}
     flags |= {"--train": settings.train, "--valid": settings.valid, "--test": settings.test}
     flags["--already-tokenized"] = settings.tokenized
-    if not split_flags(settings.prepare_flags, "--reuse", "?")[0]:
+    if not flag_names(settings.prepare_flags) & {"--reuse", "--subword-model"}:
         flags |= {"--subword": [settings.subword], "--vocab-size": [str(settings.vocab_size)]}
     words = [word for flag, values in flags.items() if values for word in (flag, *values)]
     return ["deepnet", "prepare", "--out", str(data), *words, *settings.prepare_flags]

@@ -98,15 +98,13 @@ def test_every_command_takes_an_adopted_folder(own):
     assert (own / "grid/deepnorm.1-1.default.1/translations.txt").read_text().count("\n") == 10
 
 
-def test_a_recipe_trains_on_an_adopted_folder_that_is_linked_in(own):
+def test_a_recipe_trains_on_an_adopted_folder_and_scores_its_test_sets(own):
     run(ADOPT, "model", cwd=own)
-    (own / "run").mkdir()
-    (own / "run/data").symlink_to(own / "bin")
     before = contents(own / "bin")
     model = "--encoder-layers 1 --decoder-layers 1 --encoder-embed-dim 16"
     settings = f"MAX_UPDATE=2 AVERAGE=1 BEAM=1 'MODEL_FLAGS={model}'"
-    stages = "train average translate score"
-    assert "BLEU" in run("deepnet run multi30k", stages, settings, "--dir run", cwd=own).stdout
+    scores = run("deepnet run multi30k PREPARED_DATA=bin", settings, "--dir run", cwd=own).stdout
+    assert "test.en-de.hyp" in scores and "test1.en-de.hyp" in scores and "valid" not in scores
     assert contents(own / "bin") == before
 
 

@@ -60,3 +60,8 @@ def test_a_users_parameter_keeps_its_meaning_though_a_setting_has_its_name_now(t
     (tmp_path / "r.yaml").write_text(f"{recipe}TRAIN_FLAGS: --finetune-from-model $GROW_FROM\n")
     commands = run("deepnet run r.yaml --dry-run", cwd=tmp_path).stdout
     assert "--finetune-from-model a.pt" in commands and "deepnet grow" not in commands
+
+
+def test_a_recipe_with_a_users_subword_model_learns_none(tmp_path):
+    command = "deepnet run multi30k prepare --dry-run 'PREPARE_FLAGS=--subword-model codes'"
+    assert "--vocab-size" not in run(command, cwd=tmp_path).stdout
