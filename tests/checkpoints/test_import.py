@@ -92,8 +92,8 @@ def test_every_command_takes_an_imported_stock_model(stock, data, text, tmp_path
     ours = tmp_path / "ours.pt"
     report = run("deepnet import", stock, "--data", data, "--output", ours).stdout
     # 16 in each encoder layer, 26 in the decoder's, and 3 tables.
-    assert "from fairseq, and its model has 89 tensors:\n  61 fill all 61 of ours\n" in report
-    assert "24 are dropped: untrained copies" in report
+    assert "from fairseq, and its model has 81 tensors:\n  61 fill all 61 of ours\n" in report
+    assert "16 are dropped: untrained copies" in report
     assert "4 are dropped: markers" in report
     torch.testing.assert_close(logits(ours, data), logits(stock, data), rtol=0, atol=1e-5)
 
