@@ -22,7 +22,7 @@ def as_dict(options: Any) -> dict[str, Any]:
 
 def flat_arguments(cfg: Any) -> Namespace:
     """The model's options `cfg`, over those of the run whose config is its parent."""
-    run = cfg._get_root() if isinstance(cfg, DictConfig) else {}
+    run: Any = cfg._get_root() if isinstance(cfg, DictConfig) else {}
     groups = [field.name for field in fields(FairseqConfig) if field.name != "model"]
     values: dict[str, Any] = {}
     # Decoding has options with the names of training's, so the earlier group wins.

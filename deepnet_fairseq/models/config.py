@@ -67,7 +67,7 @@ class EncoderOptions(CommonOptions):
 
     encoder_layers: int = _option(6, "number of encoder layers")
     encoder_layerdrop: float = _option(0.0, "chance that a training pass skips each encoder layer")
-    encoder_layers_to_keep: Optional[str] = _option(
+    encoder_layers_to_keep: Any = _option(
         None, "load only these encoder layers of a checkpoint, such as 0,2,4"
     )
     encoder_embed_dim: int = _option(512, "encoder width")
@@ -83,7 +83,7 @@ class DecoderOptions(CommonOptions):
 
     decoder_layers: int = _option(6, "number of decoder layers")
     decoder_layerdrop: float = _option(0.0, "chance that a training pass skips each decoder layer")
-    decoder_layers_to_keep: Optional[str] = _option(
+    decoder_layers_to_keep: Any = _option(
         None, "load only these decoder layers of a checkpoint, such as 0,2,4"
     )
     decoder_embed_dim: Optional[int] = _option(None, "decoder width (default: the encoder's)")

@@ -27,14 +27,15 @@ def layers_to_keep(cfg: Any) -> Kept:
     for side in sides(cfg):
         if (listed := getattr(cfg, f"{side.value}_layers_to_keep", None)) is None:
             continue
-        words = [word.strip() for word in str(listed).split(",")]
+        # An override may also be a list.
+        words = [word.strip() for word in str(listed).strip("[]").split(",")]
         layers = {int(word) for word in words if re.fullmatch("[0-9]+", word)}
         if len(layers) == len(words):
             kept[side] = sorted(layers)
         elif listed != "":
             raise ConfigError(
-                f"--{side.value}-layers-to-keep takes different layers, counted from 0, as one "
-                f"string such as 0,2,4, not {listed}"
+                f"--{side.value}-layers-to-keep takes different layers, counted from 0, "
+                f"such as 0,2,4, not {listed}"
             )
     return kept
 

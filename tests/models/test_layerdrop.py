@@ -1,6 +1,6 @@
 import pytest
 import torch
-from support.models import VARIANTS, batch, build, build_single, configure, perturbed
+from support.models import VARIANTS, batch, build, build_single, configure, from_config, perturbed
 
 from deepnet_fairseq.errors import ConfigError
 from deepnet_fairseq.nn.combinations import COMBINATIONS, Combination
@@ -46,6 +46,12 @@ def test_a_single_stack_drops_and_prunes(side):
     assert len(layers) == 2 and torch.equal(layers[1].fc1.bias, full.stacks[0].layers[2].fc1.bias)
     # Only the first load prunes.
     pruned.load_state_dict(pruned.state_dict())
+
+
+def test_the_layers_to_keep_may_be_typed_or_listed():
+    cfg = configure("transformer_deepnorm_tiny", "--encoder-layers-to-keep 2,0").model
+    cfg.decoder_layers_to_keep = [1, 3]
+    assert list(from_config(cfg).layers_to_keep.values()) == [[0, 2], [1, 3]]
 
 
 def test_a_rate_of_zero_draws_nothing():
