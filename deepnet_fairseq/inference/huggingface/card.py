@@ -35,7 +35,7 @@ A translation model, trained for {updates:,} updates and exported with deepnet-f
 {snippet}
 ```
 
-Give it one sentence at a time, of at most {limit:,} tokens. By default it searches with a beam of
+Each text is one sentence, of at most {limit:,} tokens. By default it searches with a beam of
 {beam}, and a translation ends after {cap} tokens.{notes}
 
 ## Checks
@@ -75,10 +75,9 @@ def model_card(
         "pipeline_tag": "translation",
         "language": sorted({str(found.language) for found in map(identify, languages) if found}),
     }
-    packages = "sentencepiece"
-    if folder.model_type.needs_words:
-        has_chinese = "zh" in map(base_language, languages)
-        packages = "subword-nmt sacremoses" + " rjieba" * has_chinese
+    packages = "subword-nmt" if folder.model_type.needs_words else "sentencepiece"
+    if not has_stock_tokenizer:
+        packages += " sacremoses" + " rjieba" * ("zh" in map(base_language, languages))
     has_stock_model = exported.config.model_type != "deepnet"
     notes = ""
     if len(directions) > 1:
@@ -111,7 +110,7 @@ def model_card(
 def _described(stack: Any) -> str:
     spec, combination = stack.spec, stack.stamp["layer_combination"]
     return (
-        f"{spec.depth} layers of width {spec.width}, {spec.heads} heads, "
+        f"depth {spec.depth}, width {spec.width}, {spec.heads} heads, "
         f"{len(stack.dictionary):,} symbols, trained as {stack.stamp['residual_scheme']}"
         + f" with the layer combination {combination}"
         * (combination != "none")

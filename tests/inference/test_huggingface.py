@@ -1,0 +1,383 @@
+"""Importing transformers is slow, so most exports are made in this process."""
+
+import json
+import random
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+import sentencepiece
+import torch
+from fairseq.data import Dictionary
+from support.commands import refusal, run, run_fresh, train
+from support.corpus import pairs, write_pair
+
+from deepnet_fairseq.corpus.binarize import piece_ids
+from deepnet_fairseq.corpus.folder import DataFolder, Manifest
+from deepnet_fairseq.errors import CheckpointError, ConfigError
+from deepnet_fairseq.inference import folding
+from deepnet_fairseq.inference.engines import FairseqEngine
+from deepnet_fairseq.inference.export import Exporter
+from deepnet_fairseq.inference.huggingface.engine import TransformersEngine
+from deepnet_fairseq.inference.search import Decoding, Sentence
+
+LAST = "checkpoint_last.pt"
+FORMATS = Path(__file__).parents[1] / "formats"
+# An untrained model goes on to its limit.
+SHORT = "--max-target-positions 16"
+TEXTS = [source for source, _ in pairs(640)[620:]]
+# Runs each card's code on TEXTS, where the packages that an export must not need are missing.
+ELSEWHERE = """
+import json, re, sys
+for name in ("fairseq", "deepnet_fairseq", "omegaconf", "portalocker", "triton"):
+    sys.modules[name] = None
+for folder in sys.argv[2:]:
+    card = open(f"{folder}/README.md", encoding="utf-8").read()
+    code = re.search("```python(.*?)```", card, re.S)[1]
+    exec(code.replace('["Your text."]', sys.argv[1]).replace("print(", "found = ("))
+    print(json.dumps(found))
+"""
+
+
+@pytest.fixture(scope="module", autouse=True)
+def offline(tmp_path_factory):
+    home = tmp_path_factory.mktemp("hf_home")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HF_HUB_OFFLINE", "1")
+        patch.setenv("HF_HOME", str(home))
+        patch.setenv("HF_MODULES_CACHE", str(home / "modules"))
+        yield
+
+
+def export(checkpoint, data, out):
+    Exporter(checkpoint, data, "valid").to_huggingface(out)
+    return out
+
+
+def sample(name):
+    """A checkpoint among the samples of stored formats, and its data."""
+    path = FORMATS / f"{name}.pt"
+    return path, path.parent / json.loads(path.with_suffix(".json").read_text())["data"]
+
+
+def classes(folder):
+    model, tokenizer = (
+        json.loads((folder / f"{prefix}config.json").read_text()) for prefix in ("", "tokenizer_")
+    )
+    return model["model_type"], tokenizer["tokenizer_class"]
+
+
+def beams(engine, data, texts):
+    segmenter = data.segmenter(engine.languages[0])
+    ids = [piece_ids(engine.source_dictionary, segmenter.encode(text)) for text in texts]
+    return engine.translate(list(map(Sentence, ids)))
+
+
+def translations(checkpoint, data, texts, asked=(None, None)):
+    data = DataFolder.open(data)
+    engine = FairseqEngine([checkpoint], data, asked, Decoding())
+    decode = data.segmenter(engine.languages[1]).decode
+    return [decode(beam[0].pieces) for beam in beams(engine, data, texts)]
+
+
+def assert_same_search(checkpoint, data, folder, decoding, asked=(None, None)):
+    data, folder = DataFolder.open(data), DataFolder.open(folder)
+    wanted = beams(FairseqEngine([checkpoint], data, asked, decoding), data, TEXTS[:6])
+    found = beams(TransformersEngine(folder, asked, decoding), folder, TEXTS[:6])
+    for ours, theirs in zip(wanted, found, strict=True):
+        assert ours[0].pieces == theirs[0].pieces and len(ours) == len(theirs)
+        # When a beam fills up, the two may keep different ones of the rest.
+        by_pieces = {h.pieces: (h.score, h.length) for h in ours}
+        for h in theirs:
+            if h.pieces in by_pieces:
+                assert (h.score, h.length) == pytest.approx(by_pieces[h.pieces], abs=1e-3)
+
+
+def card_code(folder):
+    code = re.search("```python(.*?)```", (folder / "README.md").read_text(), re.S)[1]
+    return code.replace(repr(folder.name), repr(str(folder)))
+
+
+@pytest.fixture(scope="module")
+def exports(tmp_path_factory):
+    return tmp_path_factory.mktemp("exports")
+
+
+@pytest.fixture(scope="module")
+def stock(data, trained, exports):
+    return export(trained / LAST, data, exports / "stock")
+
+
+@pytest.fixture(scope="module")
+def shipped(exports):
+    return export(*sample("v1/dlcl"), exports / "shipped")
+
+
+def test_the_cards_code_translates_without_fairseq(data, trained, stock, shipped, exports):
+    assert classes(stock) == ("fsmt", "MarianTokenizer")
+    assert classes(shipped) == ("deepnet", "DeepnetTokenizer")
+    assert not list(stock.glob("*.py")) and "trust_remote_code" not in card_code(stock)
+    (exports / "elsewhere.py").write_text(ELSEWHERE)
+    arguments = Path(sys.executable), "elsewhere.py", repr(json.dumps(TEXTS)), "stock shipped"
+    first, second = map(json.loads, run_fresh(*arguments, cwd=exports).stdout.splitlines())
+    assert first == translations(trained / LAST, data, TEXTS)
+    assert second == translations(*sample("v1/dlcl"), TEXTS)
+    card = (shipped / "README.md").read_text()
+    assert "with the layer combination dlcl" in card and "logits differ by" in card
+
+
+def test_the_command_exports_a_users_scheme_where_it_folds(data, tmp_path):
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine/__init__.py").write_text(
+        "from deepnet_fairseq.nn.schemes import SCHEMES, PostNorm\n"
+        "class Heavy(PostNorm):\n    alpha = 3.0\n"
+        "SCHEMES['heavy'] = Heavy\n"
+    )
+    own = "--user-dir", tmp_path / "mine"
+    flags = "--residual-scheme heavy --encoder-learned-pos --decoder-learned-pos", SHORT
+    train(data, tmp_path, *own, *flags)
+    command = "deepnet export", tmp_path / LAST, "--data", data, *own, "--format"
+    for kind in ("fairseq", "ctranslate2", "huggingface"):
+        result = run(*command, kind, "--output", tmp_path / kind)
+        assert "on 20 sentences" in result.stderr and "Warning" not in result.stderr
+    assert "20 of 20 greedy translations" in result.stderr
+    assert "exists already" in refusal(*command, "huggingface --output", tmp_path / kind)
+    assert '"scheme": "postnorm"' in (tmp_path / "huggingface/config.json").read_text()
+
+
+def test_a_users_scheme_that_does_not_fold_is_refused_by_name(tmp_path, monkeypatch):
+    from deepnet_fairseq.nn import schemes
+
+    monkeypatch.setitem(schemes.SCHEMES, "subln", type("Mine", (schemes.SubLN,), {}))
+    with pytest.raises(CheckpointError, match="Mine is your own code"):
+        export(*sample("v1/subln_transparent"), tmp_path / "out")
+    assert not list(tmp_path.iterdir())
+
+
+LEARNED = "--encoder-learned-pos --decoder-learned-pos --layernorm-embedding"
+
+
+@pytest.mark.parametrize(
+    ("flags", "model_type"),
+    [
+        ("--arch transformer_prenorm --activation-fn gelu_accurate", "m2m_100"),
+        (f"{LEARNED} --share-decoder-input-output-embed --decoder-attention-heads 4", "bart"),
+        (
+            f"--arch transformer_prenorm {LEARNED} --no-scale-embedding --share-all-embeddings",
+            "mbart",
+        ),
+        (
+            "--layer-combination average --decoder-embed-dim 8 --no-token-positional-embeddings",
+            "deepnet",
+        ),
+    ],
+)
+def test_a_stock_class_is_used_where_one_fits(flags, model_type, data, tmp_path):
+    train(data, tmp_path, flags, SHORT, "--lr 0.3")
+    assert classes(export(tmp_path / LAST, data, tmp_path / "out"))[0] == model_type
+    assert_same_search(tmp_path / LAST, data, tmp_path / "out", Decoding(beam=1))
+
+
+@pytest.mark.parametrize("name", ["admin_fusion", "rezero", "rfixup", "subln_transparent"])
+def test_the_shipped_layers_search_as_ours_do(name, tmp_path):
+    folder = export(*sample(f"v1/{name}"), tmp_path / "out")
+    assert classes(folder)[0] == "deepnet"
+    assert_same_search(*sample(f"v1/{name}"), folder, Decoding(max_len_b=12))
+
+
+def test_shipped_code_uses_a_cache_trains_and_is_saved_again(shipped, tmp_path):
+    names = {}
+    exec(card_code(shipped), names)
+    model, tokenizer = names["model"], names["tokenizer"]
+    batch = tokenizer(TEXTS[:2], text_target=["eins.", "zwei."], padding=True, return_tensors="pt")
+    labels, lengths = batch.pop("labels"), set()
+    model.decoder.embed_tokens.register_forward_hook(lambda _, x, y: lengths.add(y.size(1)))
+    cached = model.generate(**batch, max_length=9)
+    assert lengths == {1}
+    assert torch.equal(cached, model.generate(**batch, max_length=9, use_cache=False))
+    loss = model(**batch, labels=labels).loss
+    loss.backward()
+    assert model.encoder.history.weight.grad.abs().sum() > 0
+
+    model.save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    exec(card_code(shipped).replace(str(shipped), str(tmp_path)), again := {})
+    assert again["model"](**batch, labels=labels).loss == loss
+    assert again["tokenizer"](TEXTS) == tokenizer(TEXTS)
+
+
+@pytest.mark.parametrize(
+    ("prepared", "tokenizer"),
+    [("", "MarianTokenizer"), ("--subword subword-nmt", "DeepnetTokenizer")],
+)
+def test_a_multilingual_model_keeps_its_tags(prepared, tokenizer, tmp_path):
+    for pair in (("en", "de"), ("en", "zh")):
+        write_pair(tmp_path / "-".join(pair), pairs(300, pair), pair)
+    data, flags = tmp_path / "data", "--lang-pairs en-de en-zh --hold-out-valid 3 --lowercase"
+    run("deepnet prepare", flags, prepared, "--train", tmp_path / "{pair}", "--out", data)
+    train(
+        *(data, tmp_path, "--task translation_multi_simple_epoch --lang-pairs en-de,en-zh", SHORT),
+        "--encoder-langtok tgt --decoder-langtok --lr 1e-2 --max-update 100 --save-interval 9",
+    )
+    folder = export(tmp_path / LAST, data, tmp_path / "out")
+    assert classes(folder) == ("fsmt", tokenizer)
+    for target in ("de", "zh"):
+        code = re.sub(r"\bde\b", target, card_code(folder)).replace("Your text.", "Two six.")
+        exec(code.replace("print(", "found = ("), names := {})
+        assert names["found"] == translations(tmp_path / LAST, data, ["Two six."], ("en", target))
+        assert_same_search(tmp_path / LAST, data, folder, Decoding(), ("en", target))
+
+
+@pytest.mark.parametrize(
+    ("options", "lowercase"),
+    [
+        ({"model_type": "bpe", "normalization_rule_name": "identity"}, True),
+        ({"model_type": "unigram", "normalization_rule_name": "nmt_nfkc"}, False),
+        ({"normalization_rule_name": "identity", "byte_fallback": True}, False),
+    ],
+)
+def test_the_stock_tokeniser_gives_our_ids_for_any_text(options, lowercase, tmp_path):
+    from transformers import AutoTokenizer
+
+    from deepnet_fairseq.inference.huggingface.tokenizing import TokenizerWriter
+
+    parts = [
+        *"abcsAB .,'éÉßİ…ﬁ１中한\u00a0\u3000\t\x07\ufeff",
+        "e\u0301",
+        "ê\u0301",
+        "\u1112\u1161",
+    ]
+    rng = random.Random(0)
+    texts = ["".join(rng.choices([*parts, "</s>"], k=rng.randrange(12))) for _ in range(600)]
+    folder = DataFolder(tmp_path, Manifest("sentencepiece", False, lowercase, ["en", "de"]))
+    dictionaries = []
+    for language, own in (("en", texts[:60]), ("de", texts[60:120])):
+        with folder.model_path(language).open("wb") as file:
+            sentencepiece.SentencePieceTrainer.train(
+                sentence_iterator=iter(own),
+                model_writer=file,
+                vocab_size=400,
+                hard_vocab_limit=False,
+                minloglevel=2,
+                **options,
+            )
+        dictionaries.append(Dictionary())
+        for text in own[:30]:
+            dictionaries[-1].encode_line(folder.segmenter(language).encode(text))
+    writer = TokenizerWriter(folder, dictionaries, {"en-de": ([], [])}, 64)
+    assert writer.fits_stock
+    writer.write_stock()
+    found = AutoTokenizer.from_pretrained(tmp_path)(texts, text_target=texts)
+    for key, language, symbols in zip(
+        ("input_ids", "labels"), ("en", "de"), dictionaries, strict=True
+    ):
+        encode = folder.segmenter(language).encode
+        assert found[key] == [[*piece_ids(symbols, encode(text)), symbols.eos()] for text in texts]
+
+
+def _lose_alpha(patch):
+    patch.setattr(folding, "scale_branches", lambda *_: None)
+
+
+def _swap_ids(patch):
+    from deepnet_fairseq.inference.huggingface import tokenizing
+
+    def swapped(path, value, write=tokenizing.write_json, **options):
+        write(path, value | ({".": 3} if path.name.endswith("vocab.json") else {}), **options)
+
+    patch.setattr(tokenizing, "write_json", swapped)
+
+
+def _join_wrongly(patch):
+    from transformers import PreTrainedTokenizer
+
+    patch.setattr(PreTrainedTokenizer, "batch_decode", lambda *_, **__: ["wrong"])
+
+
+def _search_with(**wrong):
+    def spoil(patch):
+        from deepnet_fairseq.inference.huggingface import writing
+
+        right = writing.GenerationConfig
+        patch.setattr(writing, "GenerationConfig", lambda **own: right(**own | wrong))
+
+    return spoil
+
+
+@pytest.mark.parametrize(
+    ("spoil", "reason"),
+    [
+        (_lose_alpha, "its logits differ"),
+        (_swap_ids, "gives other ids"),
+        (_join_wrongly, "decodes the ids"),
+        (_search_with(max_length=3), "greedy translations are the same"),
+        (_search_with(length_penalty=30.0), "beam translations are the same"),
+    ],
+)
+def test_each_check_can_fail_and_then_nothing_is_written(
+    spoil, reason, data, trained, tmp_path, monkeypatch
+):
+    spoil(monkeypatch)
+    with pytest.raises(CheckpointError, match=f"nothing was written.*{reason}"):
+        export(trained / LAST, data, tmp_path / "out")
+    assert not list(tmp_path.iterdir())
+
+
+def test_our_tokeniser_is_shipped_if_the_stock_one_differs(data, trained, tmp_path, monkeypatch):
+    from deepnet_fairseq.inference.huggingface import tokenizing
+
+    monkeypatch.setattr(tokenizing, "_with_our_normalization", lambda model, _: model)
+    folder = export(trained / LAST, data, tmp_path / "out")
+    assert classes(folder) == ("fsmt", "DeepnetTokenizer") and not list(folder.glob("*.spm"))
+
+
+def test_without_transformers_the_export_says_how_to_install_it(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    with pytest.raises(ConfigError, match="pip install .transformers"):
+        export(*sample("v1/dlcl"), tmp_path / "out")
+
+
+def test_the_command_and_the_engine_are_imported_without_transformers(tmp_path):
+    modules = "deepnet_fairseq.cli.export, deepnet_fairseq.inference.huggingface.engine"
+    code = f"import sys, {modules}; print('transformers' in sys.modules)"
+    assert run_fresh(Path(sys.executable), "-c", repr(code), cwd=tmp_path).stdout == "False\n"
+
+
+@pytest.mark.parametrize(
+    "decoding",
+    [
+        Decoding(),
+        Decoding(beam=1),
+        Decoding(beam=3, lenpen=0.6, max_len_b=2),
+        Decoding(fairseq_options={"min_len": 7, "no_repeat_ngram_size": 1, "unnormalized": True}),
+        Decoding(max_len_b=9, fairseq_options={"unkpen": -9.0}),
+    ],
+)
+def test_the_engine_searches_and_scores_as_fairseq_does(decoding, data, trained, stock):
+    assert_same_search(trained / LAST, data, stock, decoding)
+
+
+def test_the_engine_refuses_what_it_lacks_and_changed_files(stock, tmp_path):
+    folder, anything = DataFolder.open(shutil.copytree(stock, tmp_path / "copy")), (None, None)
+    with pytest.raises(ConfigError, match="--sampling is for checkpoints"):
+        TransformersEngine(folder, anything, Decoding(fairseq_options={"sampling": True}))
+    with pytest.raises(ConfigError, match="--precision float16"):
+        TransformersEngine(folder, anything, Decoding(precision="float16"))
+    (folder.path / "README.md").write_text("My own card")
+    TransformersEngine(folder, anything, Decoding())
+    (folder.path / "model.safetensors").write_bytes(b"")
+    with pytest.raises(CheckpointError, match="model.safetensors is not the one"):
+        TransformersEngine(folder, anything, Decoding())
+
+
+@pytest.mark.parametrize("name", ["v2/deepnorm", "v1/dlcl"])
+def test_a_stored_export_translates_as_its_checkpoint_did(name):
+    """The samples are kept without their Python files, which the engine must not run."""
+    folder = DataFolder.open(FORMATS / "v2/huggingface" / Path(name).name)
+    assert not list(folder.path.glob("*.py"))
+    engine = TransformersEngine(folder, (None, None), Decoding(beam=1, max_len_a=2, max_len_b=10))
+    ((best,),) = beams(engine, folder, ["two six."])
+    then = json.loads((FORMATS / f"{name}.json").read_text())
+    assert folder.segmenter("de").decode(best.pieces) + "\n" == then["translation"]
