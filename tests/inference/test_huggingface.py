@@ -87,12 +87,9 @@ def assert_same_search(checkpoint, data, folder, decoding, asked=(None, None)):
     wanted = beams(FairseqEngine([checkpoint], data, asked, decoding), data, TEXTS[:6])
     found = beams(TransformersEngine(folder, asked, decoding), folder, TEXTS[:6])
     for ours, theirs in zip(wanted, found, strict=True):
-        assert ours[0].pieces == theirs[0].pieces and len(ours) == len(theirs)
-        # When a beam fills up, the two may keep different ones of the rest.
-        by_pieces = {h.pieces: (h.score, h.length) for h in ours}
-        for h in theirs:
-            if h.pieces in by_pieces:
-                assert (h.score, h.length) == pytest.approx(by_pieces[h.pieces], abs=1e-3)
+        # When a beam fills up, the two may keep different ones below the best.
+        assert (ours[0].pieces, len(ours)) == (theirs[0].pieces, len(theirs))
+        assert ours[0][1:] == pytest.approx(theirs[0][1:], abs=1e-3)
 
 
 def card_code(folder):

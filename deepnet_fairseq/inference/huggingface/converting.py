@@ -134,7 +134,7 @@ def _own(model: Any, folds: bool, weights: dict[str, Tensor]) -> Any:
         for name, table in tables.items()
         if table.weight is model.decoder.embed_tokens.weight
     }
-    options = _token_ids(model) | {
+    options: dict[str, Any] = _token_ids(model) | {
         "stacks": stacks,
         "tied": tied,
         "tie_word_embeddings": bool(tied),

@@ -103,8 +103,12 @@ class TokenizerWriter:
 def _with_our_normalization(serialized: bytes, lowercase: bool) -> bytes:
     """The SentencePiece model, with what we do to text before it among its own rules."""
     model = sentencepiece_model_pb2.ModelProto.FromString(serialized)  # type: ignore[attr-defined]
-    flags = ("add_dummy_prefix", "escape_whitespaces", "remove_extra_whitespaces")
-    theirs = SentencePieceNormalizer(model_proto=serialized, **dict.fromkeys(flags, False))
+    theirs = SentencePieceNormalizer(
+        model_proto=serialized,
+        add_dummy_prefix=False,
+        escape_whitespaces=False,
+        remove_extra_whitespaces=False,
+    )
     their_rules = theirs.Decompile() if model.normalizer_spec.precompiled_charsmap else []
     alphabet = {" ", *"".join(piece.piece for piece in model.pieces)}
     rules = []
