@@ -4,7 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from fairseq import checkpoint_utils, tasks
+from fairseq import checkpoint_utils, models, tasks
 
 from ..errors import CheckpointError, DataError
 from .fingerprint import Fingerprint, language_pairs
@@ -16,14 +16,33 @@ from .vetting import own_stamps, require_vocabularies
 def load_state(path: Path, overrides: dict[str, Any] | None = None) -> dict[str, Any]:
     """The checkpoint as fairseq upgrades it, with its "cfg" as a configuration."""
     with naming_failures(path):
-        return checkpoint_utils.load_checkpoint_to_cpu(str(path), overrides)
+        state = checkpoint_utils.load_checkpoint_to_cpu(str(path), overrides)
+        _require_registered(state["cfg"])
+    return state
+
+
+def _require_registered(cfg: Any) -> None:
+    """fairseq would fail an assertion. The --user-dir that a checkpoint records is never loaded."""
+    for part, flag, known in (
+        (cfg.model, "arch", models.ARCH_MODEL_REGISTRY.keys() | models.MODEL_REGISTRY.keys()),
+        (cfg.task, "task", tasks.TASK_REGISTRY.keys()),
+    ):
+        name = getattr(part, "_name", None) or getattr(part, flag, None)
+        if name and name not in known:
+            raise CheckpointError(
+                f"its --{flag} {name} is unknown; give the --user-dir that defines it, or for a "
+                "model of torchscale or the DLCL fork run `deepnet import`"
+            )
 
 
 def require_ours(state: dict[str, Any], path: Path) -> None:
     """Refuse a checkpoint whose weights carry no stamp, such as a stock model's."""
     with naming_failures(path):
         if not own_stamps(state["model"]):
-            raise CheckpointError("its architecture is not one of deepnet_fairseq's")
+            raise CheckpointError(
+                "its architecture is not one of deepnet_fairseq's; `deepnet import` converts a "
+                "stock Transformer"
+            )
 
 
 def trained_pairs(state: dict[str, Any], data: Path) -> list[str]:

@@ -79,8 +79,9 @@ def validate(cfg: Any) -> None:
 
     for name, value in given(*_CHOICES):
         if value not in _CHOICES[name]:
+            own = "" if name == "activation_fn" else ", or give the --user-dir that defines it"
             raise ConfigError(
-                f"{flag(name)} {value} is not implemented; choose {', '.join(_CHOICES[name])}"
+                f"{flag(name)} {value} is not implemented; choose {', '.join(_CHOICES[name])}{own}"
             )
     for name, value in given(*_RATES, *_LAYERDROPS):
         if not 0 <= value < 1:
