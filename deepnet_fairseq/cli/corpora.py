@@ -3,6 +3,7 @@
 import argparse
 import re
 from pathlib import Path
+from typing import Any
 
 from ..corpus import locations
 from ..corpus.folder import Manifest
@@ -12,7 +13,7 @@ from ..errors import ConfigError
 _NAMED = re.compile(r"([\w-]+)=(.+)", re.S)
 
 
-def add_files(parser: argparse._ActionsContainer, flag: str, what: str, **options: bool) -> None:
+def add_files(parser: argparse._ActionsContainer, flag: str, what: str, **options: Any) -> None:
     """For `by_language`."""
     usage = f"{what}: one FILE for all languages, or LANG=FILE for each"
     parser.add_argument(flag, nargs="+", action="extend", metavar="FILE", help=usage, **options)

@@ -75,8 +75,8 @@ def summarize(
     for base, systems in rivals.items():
         logger.info(f"testing {len(systems)} system(s) against {'.'.join(base)}")
         outputs = [files[system] for system in (base, *systems)]
-        found = paired_test(outputs, references, Scoring(language))
-        for system, p_values in zip(systems, found, strict=True):
+        tested = paired_test(outputs, references, Scoring(language))
+        for system, p_values in zip(systems, tested, strict=True):
             rows[system].p_values = p_values
 
     def place(row: Row) -> tuple[object, ...]:
