@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..errors import ConfigError
 from ..inference.score import describe
-from ..runs.plan import decoding_flags, vet_flags
+from ..runs.planning import decoding_flags, vet_flags
 from ..runs.recipe import built_in_recipes, unknown
 from ..runs.request import Request
 from ..runs.results import means_over_languages

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 
-from .plan import plan_recipe
+from .planning import plan_recipe
 from .recipe import FILE_NAMES, Recipe, find_recipe
 from .run import Run
 from .settings import Settings

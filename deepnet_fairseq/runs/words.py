@@ -27,5 +27,5 @@ def last_flags(words: Sequence[str], flags: str) -> Command:
 
 def user_dir_flags(training: Sequence[str]) -> Command:
     """A training's own --user-dir, which every command that opens its model needs too."""
-    flags = last_flags(training, "--user-dir")
+    flags = last_flags([word for word in training if word != "--"], "--user-dir")
     return [] if flags[1:] == ["deepnet_fairseq"] else flags

@@ -10,7 +10,7 @@ import pytest
 from support.commands import ROOT, load, refusal, run
 
 from deepnet_fairseq.runs import grid
-from deepnet_fairseq.runs.plan import plan_recipe
+from deepnet_fairseq.runs.planning import plan_recipe
 from deepnet_fairseq.runs.recipe import Recipe, find_recipe
 
 HERE = Path(__file__).parent

@@ -10,7 +10,7 @@ from support.commands import ROOT, run, warm_path
 from deepnet_fairseq.corpus.download import read_list
 from deepnet_fairseq.corpus.synthetic import write_corpus
 from deepnet_fairseq.models.architectures import ARCHITECTURES, TRANSLATION
-from deepnet_fairseq.runs import plan
+from deepnet_fairseq.runs import training_flags
 from deepnet_fairseq.runs.recipe import built_in_recipes
 from deepnet_fairseq.runs.results import means_over_languages
 
@@ -142,7 +142,7 @@ def test_gpus_get_a_precision_with_a_float32_stream(capability, words, precision
 
 
 def test_a_recipe_tells_each_of_our_architectures_from_fairseqs():
-    known = {name for name in ARCH_MODEL_REGISTRY if re.match(plan._OUR_METHODS, name)}
+    known = {name for name in ARCH_MODEL_REGISTRY if re.match(training_flags._OUR_METHODS, name)}
     assert known == {name for name, (_, shape) in ARCHITECTURES.items() if shape == TRANSLATION}
 
 
