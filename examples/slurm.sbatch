@@ -24,7 +24,7 @@ if ((SLURM_JOB_NUM_NODES > 1)); then
   cluster=(NODES="$SLURM_JOB_NUM_NODES" MASTER="$first_node:$((20000 + SLURM_JOB_ID % 10000))")
 fi
 
-step scripts/recipe.sh "$1" download prepare distill grow "${@:2}"
+step scripts/recipe.sh "$1" download prepare grow distill "${@:2}"
 # srun does not inherit --cpus-per-task from sbatch. Each node expands its own rank.
 # shellcheck disable=SC2016
 step srun --cpus-per-task "$SLURM_CPUS_PER_TASK" --kill-on-bad-exit \

@@ -1,7 +1,7 @@
 import os
 
 # Before torch loads: the tests run side by side, and compare float32 results bit for bit.
-os.environ.update(OMP_NUM_THREADS="1")
+os.environ.update(OMP_NUM_THREADS="1", HF_HUB_OFFLINE="1")
 os.environ.pop("DEEPNET_DOWNLOADS", None)
 
 import pytest

@@ -10,7 +10,7 @@ from ..errors import ConfigError, DataError
 from ..files import crc32, staged
 from . import fitting, raw_sets
 from .datasets import LOST, BinarizedSet, find_prefixes, open_set
-from .folder import MANIFEST, DataFolder, ExtendedManifest, write_raw
+from .folder import MANIFEST, DataFolder, ExtendedManifest, is_training_set, write_raw
 from .given import Files, GivenModels, load_dictionary, read_model
 from .lines import Row
 from .sources import Reading, find_corpora, find_texts
@@ -109,7 +109,7 @@ def _add_raw_sets(
     adoption: Adoption,
     former: ExtendedManifest | None,
 ) -> None:
-    scored = [each for each in sets if not each.is_training and len(each.pair) == 2]
+    scored = [each for each in sets if not is_training_set(each.name) and len(each.pair) == 2]
     for name in adoption.raw.keys() - (names := {each.name for each in scored}):
         known = ", ".join(sorted(names)) or "none"
         raise ConfigError(f"{path} has no set {name} to translate; it has {known}")

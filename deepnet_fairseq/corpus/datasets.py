@@ -86,11 +86,6 @@ class BinarizedSet:
     def stem(self) -> str:
         return f"{self.name}.{'-'.join(self.pair)}"
 
-    @property
-    def is_training(self) -> bool:
-        """fairseq trains on train1, train2 and so on together with train."""
-        return self.name.rstrip("0123456789") == "train"
-
     def __len__(self) -> int:
         return len(next(iter(self.sides.values())))
 

@@ -16,6 +16,11 @@ FORMAT_VERSION = 2
 MANIFEST = "deepnet.json"
 
 
+def is_training_set(name: str) -> bool:
+    """fairseq trains on train1, train2 and so on together with train."""
+    return name.rstrip("0123456789") == "train"
+
+
 @dataclass
 class Manifest:
     """The contents of deepnet.json: how the text was segmented, and how much there is."""
@@ -35,11 +40,19 @@ class Manifest:
         """Enter the next side of a set."""
         splits = self.pairs.setdefault("-".join(pair), {"splits": {}})["splits"]
         sizes = splits.setdefault(name, {"pairs": size, "tokens": [], "unknown": []})
-        # fairseq trains on train1, train2 and so on together with train.
-        if name.rstrip("0123456789") == "train":
+        if is_training_set(name):
             self.train_tokens += max(0, tokens - max(sizes["tokens"], default=0))
         sizes["tokens"].append(tokens)
         sizes["unknown"].append(unknown)
+
+    def without_raw_text(self) -> dict[str, Any]:
+        """All but what changes when an adopted folder is given its raw sets."""
+        facts = asdict(self)
+        facts.pop("adopted", None)
+        for pair in facts["pairs"].values():
+            for sizes in pair["splits"].values():
+                sizes.pop("restored", None)
+        return facts
 
 
 @dataclass

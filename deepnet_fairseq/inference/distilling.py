@@ -2,16 +2,16 @@
 
 import hashlib
 import logging
-import re
 import shutil
+from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from pathlib import Path
-from typing import Any
 
-from fairseq.data import Dictionary, data_utils
+from fairseq.data import Dictionary
 
-from ..corpus.binarize import binarize
-from ..corpus.folder import DataFolder, Manifest
+from ..corpus.binarize import binarize, piece_ids
+from ..corpus.datasets import BinarizedText
+from ..corpus.folder import DataFolder, is_training_set
 from ..corpus.workers import progress
 from ..errors import DataError
 from ..files import crc32, staged, write_text
@@ -20,49 +20,32 @@ from .pipeline import Pipeline
 
 logger = logging.getLogger(__name__)
 
-# fairseq trains on train1, train2 and so on together with train.
-_TRAINING = re.compile(r"train\d*")
-
 
 def distill(teacher: Pipeline, data: DataFolder, out: Path) -> None:
     """Write `data` again as `out`, with the teacher's translations as the training targets."""
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise DataError(f"{out} already exists; remove it or choose another --out")
     pair, (source, target) = _fitting_pair(teacher, data), teacher.engine.languages
-    names = [name for name in data.manifest.pairs[pair]["splits"] if _TRAINING.fullmatch(name)]
-    if not names:
+    if not (names := list(filter(is_training_set, data.manifest.pairs[pair]["splits"]))):
         raise DataError(f"{data.path} has no training set")
-    dictionaries = {
-        code: Dictionary.load(str(data.dictionary_path(code))) for code in (source, target)
-    }
+    words = {code: Dictionary.load(str(data.dictionary_path(code))) for code in pair.split("-")}
     work = out.resolve().with_name(f".{out.resolve().name}.translations")
     windows = work / _digest(teacher, data)
     with staged(out) as partial:
-        student = _copy_all_but_targets(data, partial, target)
+        student = _copy_all_but_training(data, partial)
         for name in names:
-            sources, references = (
-                data_utils.load_indexed_dataset(str(data.path / f"{name}.{pair}.{code}"), words)
-                for code, words in dictionaries.items()
-            )
-            if sources is None or references is None:
-                raise DataError(f"{data.path} lacks a side of {name}.{pair}")
-            text = _translate_set(
-                teacher, sources, references, dictionaries[target], windows / name
-            )
-            prefix = partial / f"{name}.{pair}.{target}"
-            counts = binarize(text, len(sources), dictionaries[target], prefix, workers=1)
-            _recount(student.manifest, pair, name, pair.split("-").index(target), *counts)
+            old = {c: BinarizedText(data.path / f"{name}.{pair}.{c}", words[c]) for c in words}
+            size = len(old[source])
+            _translate(teacher, old[source], windows / name)
+            # The sources are written anew too, as fairseq can't pair two of its binary formats.
+            texts: dict[str, Iterable[str]] = {source: map(old[source].pieces, range(size))}
+            texts[target] = _targets(windows / name, old[target])
+            for code in words:
+                prefix = partial / old[code].prefix.name
+                counts = _write(texts[code], size, words[code], prefix)
+                student.manifest.count(words, name, size, *counts)
         student.save_manifest()
     shutil.rmtree(work)
-
-
-def _recount(
-    manifest: Manifest, pair: str, name: str, side: int, tokens: int, unknown: int
-) -> None:
-    sizes = manifest.pairs[pair]["splits"][name]
-    manifest.train_tokens -= max(sizes["tokens"])
-    sizes["tokens"][side], sizes["unknown"][side] = tokens, unknown
-    manifest.train_tokens += max(sizes["tokens"])
 
 
 def _fitting_pair(teacher: Pipeline, data: DataFolder) -> str:
@@ -89,45 +72,56 @@ def _digest(teacher: Pipeline, data: DataFolder) -> str:
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
 
-def _copy_all_but_targets(data: DataFolder, folder: Path, target: str) -> DataFolder:
+def _copy_all_but_training(data: DataFolder, folder: Path) -> DataFolder:
     folder.mkdir()
-    files = {*data.path.glob("*.bin"), *data.path.glob("*.idx")}
+    binarized = (*data.path.glob("*.bin"), *data.path.glob("*.idx"))
+    files = {file for file in binarized if not is_training_set(file.name.partition(".")[0])}
     for language in data.manifest.languages:
         files |= {data.model_path(language), data.dictionary_path(language)}
     for file in files:
-        if not (
-            _TRAINING.fullmatch(file.name.partition(".")[0]) and file.stem.endswith(f".{target}")
-        ):
-            shutil.copyfile(file, folder / file.name)
+        shutil.copyfile(file, folder / file.name)
     if (data.path / "raw").is_dir():
         shutil.copytree(data.path / "raw", folder / "raw")
-    return DataFolder(folder, deepcopy(data.manifest))
+    manifest = deepcopy(data.manifest)
+    manifest.train_tokens = 0
+    for facts in manifest.pairs.values():
+        facts["splits"] = {n: s for n, s in facts["splits"].items() if not is_training_set(n)}
+    return DataFolder(folder, manifest)
 
 
-def _translate_set(
-    teacher: Pipeline, sources: Any, references: Any, words: Dictionary, folder: Path
-) -> Path:
-    """A file of the new targets' pieces. Each window has its own first, which outlives a kill."""
-    starts, kept = range(0, len(sources), WINDOW_LINES), 0
+def _translate(teacher: Pipeline, sources: BinarizedText, folder: Path) -> None:
+    """A file of pieces for each window of lines, which outlives a kill."""
     with progress(f"translating {folder.name}", len(sources)) as bar:
-        for start in starts:
+        for start in range(0, len(sources), WINDOW_LINES):
             rows = range(start, min(start + WINDOW_LINES, len(sources)))
             if (folder / str(start)).exists():
                 bar.update(len(rows))
                 continue
-            lines = ((row + 1, sources[row].tolist()[:-1]) for row in rows)
+            lines = ((row + 1, piece_ids(sources.dictionary, sources.pieces(row))) for row in rows)
             found = teacher.search(lines, 1, bar.update)
             # One that reaches the cap is a loop or is cut, and a student would learn either.
             texts = ("" if each.is_capped else each.best_pieces for each in found)
             write_text(folder / str(start), "".join(f"{text}\n" for text in texts))
-    with (folder / "all").open("w", encoding="utf-8", newline="\n") as joined:
-        for start in starts:
-            texts_read = (folder / str(start)).read_bytes().decode().split("\n")[:-1]
-            for row, text in enumerate(texts_read, start):
-                kept += not text
-                print(text or words.string(references[row]), file=joined)
+
+
+def _targets(folder: Path, references: BinarizedText) -> Iterator[str]:
+    """The translations in `folder`, and the reference where there is none."""
+    kept = 0
+    for start in range(0, len(references), WINDOW_LINES):
+        texts = (folder / str(start)).read_bytes().decode().split("\n")[:-1]
+        for row, text in enumerate(texts, start):
+            kept += not text
+            yield text or references.pieces(row)
     logger.info(
-        f"{kept:,} of {len(sources):,} pairs keep their own target, as the teacher's was empty or "
-        "reached the length cap"
+        f"{kept:,} of {len(references):,} pairs keep their own target, as the teacher's was empty "
+        "or reached the length cap"
     )
-    return folder / "all"
+
+
+def _write(lines: Iterable[str], size: int, words: Dictionary, prefix: Path) -> tuple[int, int]:
+    """Returns the numbers of tokens and of unknown tokens."""
+    with prefix.open("w", encoding="utf-8", newline="\n") as file:
+        file.writelines(f"{line}\n" for line in lines)
+    counts = binarize(prefix, size, words, prefix, workers=1)
+    prefix.unlink()
+    return counts

@@ -121,10 +121,8 @@ class CTranslate2Engine(Engine):
     def __init__(self, folder: DataFolder, asked: Languages, decoding: Decoding) -> None:
         ctranslate2, exported = import_ctranslate2(), ExportedModel.open(folder.path)
         exported.require_unchanged(folder.path)
-        self.languages = direction(folder.path, list(exported.directions), asked)
-        if (pair := "-".join(self.languages)) not in exported.directions:
-            raise ConfigError(f"an export translates only the trained directions, and not {pair}")
-        self._source_tags, self._target_tags = exported.directions[pair]
+        self.languages = exported.direction(folder.path, asked)
+        self._source_tags, self._target_tags = exported.directions["-".join(self.languages)]
         self.source_dictionary = Dictionary.load(str(folder.dictionary_path(self.languages[0])))
         self._all_tags = {tag for tags in exported.directions.values() for tag in chain(*tags)}
         targets = Dictionary.load(str(folder.dictionary_path(self.languages[1])))

@@ -8,6 +8,7 @@ from typing import Any
 from ..checkpoints.matching import refuse
 from ..errors import CheckpointError, ConfigError
 from ..files import crc32, read_versioned, write_json
+from .search import Languages, direction
 
 FORMAT_VERSION = 2
 DESCRIPTION = "deepnet_export.json"
@@ -65,6 +66,13 @@ class ExportedModel:
         if not file.is_file():
             raise CheckpointError(f"{folder} is a folder, and not one from `deepnet export`")
         return read_versioned(file, FORMAT_VERSION, cls, CheckpointError)
+
+    def direction(self, folder: Path, asked: Languages) -> tuple[str, str]:
+        """Unlike a checkpoint, an export has the tags of no unseen pair."""
+        languages = direction(folder, list(self.directions), asked)
+        if (pair := "-".join(languages)) not in self.directions:
+            raise ConfigError(f"an export translates only the trained directions, and not {pair}")
+        return languages
 
     def require_unchanged(self, folder: Path) -> None:
         """Refuse a file that is damaged or comes from another model. No engine checks that."""

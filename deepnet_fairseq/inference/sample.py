@@ -87,6 +87,9 @@ def _spaced_indices(dataset: Any, count: int) -> np.ndarray:
 
 
 def _collated(dataset: Any, indices: np.ndarray) -> dict[str, Any]:
+    # fairseq's older binary format reads nothing until it is asked to.
+    if dataset.supports_prefetch:
+        dataset.prefetch(indices.tolist())
     return dataset.collater([dataset[int(index)] for index in indices])
 
 

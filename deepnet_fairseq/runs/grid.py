@@ -19,7 +19,7 @@ from ..diagnostics import journal
 from ..errors import ConfigError, DataError, DivergenceError
 from ..files import locked, read_versioned, write_json
 from ..training import flags as training_flags
-from .plan import Evaluation, Plan
+from .plan import Evaluation, Plan, checksum
 from .results import RESULT, TRANSLATIONS
 from .run import Run
 from .settings import visible_gpus
@@ -99,7 +99,8 @@ class Grid:
         """Refuse settings that differ from the folder's. Returns those that hold."""
         path = self.folder / "settings.json"
         wanted: dict[str, Any] = {
-            "data": vars(self.data.manifest),
+            "data": self.data.manifest.without_raw_text(),
+            "raw text": checksum(*sorted(self.data.path.glob(f"raw/{self.split}.*"))),
             "fairseq-train flags": shlex.join(self.flags),
             "split": self.split,
             "decoding flags": shlex.join(self.decoding),

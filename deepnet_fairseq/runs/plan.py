@@ -1,10 +1,11 @@
 """What a run will do, and the checksums that tell one run's data from another's."""
 
+import json
 import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..corpus.folder import MANIFEST
+from ..corpus.folder import MANIFEST, DataFolder, ExtendedManifest
 from ..files import crc32
 from .words import Command
 
@@ -70,19 +71,23 @@ class Plan:
         return self.distill.output if self.distill else self.data
 
 
-def checksum(*files: Path) -> str:
-    """Of the files joined. It is POSIX's, because run folders hold such sums."""
-    content = b"".join(file.read_bytes() for file in files)
+def checksum(*files: Path, start: bytes = b"") -> str:
+    """Of `start` and the files joined. It is POSIX's, because run folders hold such sums."""
+    content = start + b"".join(file.read_bytes() for file in files)
     return subprocess.check_output(["cksum"], input=content).decode().strip()
 
 
 def data_checksum(data: Path) -> str:
     """Tells one data folder's sizes and dictionaries from another's. Empty before it is made."""
-    manifest = data / MANIFEST
-    return checksum(manifest, *sorted(data.glob("dict.*"))) if manifest.is_file() else ""
+    if not (data / MANIFEST).is_file():
+        return ""
+    manifest, dictionaries = DataFolder.open(data).manifest, sorted(data.glob("dict.*"))
+    if isinstance(manifest, ExtendedManifest):
+        return checksum(*dictionaries, start=json.dumps(manifest.without_raw_text()).encode())
+    return checksum(data / MANIFEST, *dictionaries)
 
 
 def content_checksums(data: Path) -> list[str]:
     """Of the sentences that training reads, which can change while all their counts stay."""
-    paths = sorted([*data.glob("train.*.bin"), *data.glob("valid.*.bin")])
+    paths = sorted([*data.glob("train*.bin"), *data.glob("valid.*.bin")])
     return [f"{path.name} {crc32(path)}" for path in paths]

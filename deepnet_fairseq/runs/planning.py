@@ -3,6 +3,7 @@
 import glob
 import logging
 import re
+import zlib
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -96,8 +97,10 @@ def _trained_model(name: str, root: Path) -> Path:
 
 def _distill(settings: Settings, root: Path, data: Path, own_code: Command) -> Derivation:
     teacher = _trained_model(settings.distill_from, root)
-    # No MODEL has a + in its name.
-    out = root / f"data+{teacher.parent.name if teacher.name == 'average.pt' else teacher.stem}"
+    name = teacher.parent.name if teacher.name == "average.pt" else teacher.stem
+    # Students share a folder only if all this agrees. No MODEL has a + in its name.
+    way = [str(teacher).removeprefix(f"{root}/"), settings.source, *settings.distill_flags]
+    out = root / f"data+{name}-{zlib.crc32(repr(way).encode()):08x}"
     command = ["deepnet", "distill", str(teacher), "--data", str(data), "--out", str(out)]
     command += ["--source-lang", settings.source, "--target-lang", settings.target]
     command += [] if settings.gpus else ["--cpu"]

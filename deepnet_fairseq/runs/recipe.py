@@ -66,7 +66,8 @@ class Recipe:
         self.names, self._formerly = list(KINDS), formerly
         self._places = {"DOWNLOADED": [str(root / "downloads")], "PYTHON": [sys.executable]}
         self._layers: list[_Layer] = []
-        self._shadowed: set[str] = set()
+        # Settings whose names the recipe has taken for parameters of its own.
+        self.shadowed: set[str] = set()
         if file is not None:
             self._read(file)
 
@@ -99,7 +100,7 @@ class Recipe:
                 self._read(base, *extenders, file.resolve())
             parameters = _by_name(parameters, "parameters")
             self.names += [name for name in parameters if name not in self.names]
-            self._shadowed |= LATER_SETTINGS & parameters.keys()
+            self.shadowed |= LATER_SETTINGS & parameters.keys()
             layer = _Layer(self._section(parameters | found, "a recipe", file))
             earlier = self._section(formerly, "formerly", file)
             layer.values |= earlier if self._formerly else {}
@@ -150,7 +151,7 @@ class Recipe:
         for name in reversed(values):
             if values[name] == [_REQUIRED]:
                 raise ConfigError(f"this recipe needs a value for {name}; give {name}=...")
-        settings = Settings.parse({n: values[n] for n in values if n not in self._shadowed})
+        settings = Settings.parse({n: values[n] for n in values if n not in self.shadowed})
         settings.require_consistent()
         return settings
 

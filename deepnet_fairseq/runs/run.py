@@ -19,7 +19,7 @@ from .workspace import Workspace, keep_as_old
 
 logger = logging.getLogger(__name__)
 
-STAGES = ("download", "prepare", "distill", "grow", "train", "average", "translate", "score")
+STAGES = ("download", "prepare", "grow", "distill", "train", "average", "translate", "score")
 # A killed run's commands take a moment to let go of its lock.
 _LOCK_SECONDS = 10
 
@@ -97,9 +97,7 @@ class Run:
     def _train(self) -> None:
         plan = self._space.plan
         self._space.require(plan.data / MANIFEST, "prepare")
-        self._space.require(plan.training_data / MANIFEST, "distill")
-        if plan.grow:
-            self._space.require(plan.grow.output, "grow")
+        teaching.require_done(self._space)
         length = str(plan.max_update), str(plan.max_epoch)
         done = self._space.train_record("train.done", *length)
         if self._shell.is_dry:

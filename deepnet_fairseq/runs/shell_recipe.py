@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ..errors import ConfigError
 from .recipe import Recipe, Values, find_recipe
+from .settings import LATER_SETTINGS
 
 
 def checkout() -> Path | None:
@@ -31,17 +32,21 @@ def read_shell_recipe(
     if report.returncode:
         raise ConfigError(f"bash could not run {file}, as it says above")
     values: Values = {}
+    inherited: Values = {}
     for record in os.fsdecode(report.stdout).split("\0\x1e")[:-1]:
         kind, *words = record.split("\0")
         if kind == "setting":
             values[words[0]] = words[1:]
+        elif kind == "inherited":
+            inherited.setdefault(words[0], words[1:])
         elif kind == "make_corpus":
             values["MAKE_CORPUS"] = [*script, kind, *arguments]
         else:
             exported = (word.split("=", 1) for word in words)
             os.environ.update((name, text) for name, text in exported if name not in variables)
     recipe = Recipe(None, root)
-    recipe.declare(values)
+    recipe.declare(inherited | values)
+    recipe.shadowed |= LATER_SETTINGS & values.keys()
     return recipe
 
 
@@ -50,7 +55,9 @@ def _declarations(name: str, beside: str, root: str, *given: str) -> str:
     recipe = Recipe(file, Path(root), formerly=bool(os.environ.get("FORMERLY")))
     recipe.override([word for word in given if word.partition("=")[0] in recipe.names])
     values = recipe.values() if name else recipe.with_defaults()
-    return "\n".join(shlex.join(["setting", key, *texts]) for key, texts in values.items())
+    # A script that is older than a setting may have a variable of that name.
+    verbs = {key: "report inherited" if key in LATER_SETTINGS else "setting" for key in values}
+    return "\n".join(f"{verbs[key]} {shlex.join([key, *values[key]])}" for key in values)
 
 
 if __name__ == "__main__":

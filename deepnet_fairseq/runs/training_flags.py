@@ -34,6 +34,9 @@ def method_flags(settings: Settings) -> Command:
         directions = ",".join(f"{pair},{reverse(pair)}" for pair in settings.pairs)
         flags += ["--task", "translation_multi_simple_epoch", "--lang-pairs", directions]
         flags += ["--encoder-langtok", "tgt", "--decoder-langtok"]
+    elif settings.prepared_data:
+        # fairseq would take the direction of the folder's first file.
+        flags += ["--source-lang", settings.source, "--target-lang", settings.target]
     flags += ["--arch", settings.arch, *settings.model_flags, "--criterion", settings.criterion]
     flags += ["--label-smoothing", "0.1", "--optimizer", settings.optimizer]
     schedule = f"""--adam-betas (0.9,{settings.beta2}) --weight-decay {settings.weight_decay}

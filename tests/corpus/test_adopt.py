@@ -106,6 +106,10 @@ def test_a_recipe_trains_on_an_adopted_folder_and_scores_its_test_sets(own):
     scores = run("deepnet run multi30k PREPARED_DATA=bin", settings, "--dir run", cwd=own).stdout
     assert "test.en-de.hyp" in scores and "test1.en-de.hyp" in scores and "valid" not in scores
     assert contents(own / "bin") == before
+    # True references, given later, are no reason to train again.
+    run(ADOPT, "model", TRUE_TEXT, cwd=own)
+    again = run("deepnet run multi30k PREPARED_DATA=bin train", settings, "--dir run", cwd=own)
+    assert "is up to date" in again.stderr
 
 
 @pytest.mark.parametrize(
@@ -189,6 +193,12 @@ def test_a_model_for_each_language_on_tokenised_text_in_the_older_binary_format(
     assert "--combine-valid-subsets" in run(ADOPT, "en=en de=de", cwd=tmp_path).stderr
     assert raw(tmp_path, "valid1.en-de.ref0") == lines(de for _, de in SETS["test"])
     assert DataFolder.open(data).segmenter("de").encode(ROWS[0][1]) == segments[1](ROWS[0][1])
+    # fairseq reads that older format in another way.
+    model, flags = tmp_path / "checkpoint_last.pt", "--ignore-unused-valid-subsets --monitor-health"
+    train(data, tmp_path, flags)
+    run("deepnet check", model, "--data", data)
+    run("deepnet distill", model, "--data bin --beam 1 --max-len-b 2 --out taught", cwd=tmp_path)
+    train(tmp_path / "taught", tmp_path / "student", flags)
 
 
 def test_a_vocabulary_threshold_another_tokeniser_and_truecasing_draw_warnings(tmp_path):

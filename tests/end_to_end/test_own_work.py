@@ -35,8 +35,8 @@ def test_a_stock_model_is_adopted_imported_grown_trained_exported_and_served(tmp
     steps = [f"{step} {small}" if step.startswith("fairseq-train") else step for step in steps]
     steps = [step.replace("--encoder-layers 9", "--encoder-layers 3") for step in steps]
     steps.append("deepnet translate imported.pt --data data-bin < test.en > imported.de")
-    offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "hf")}
-    run("bash -e -c", shlex.quote("\n".join(steps)), cwd=tmp_path, env=offline)
+    own_cache = {"HF_HOME": str(tmp_path / "hf")}
+    run("bash -e -c", shlex.quote("\n".join(steps)), cwd=tmp_path, env=own_cache)
     stock, imported, deeper = (
         (tmp_path / f"{name}.de").read_text().splitlines()
         for name in ("stock", "imported", "deeper")
@@ -49,5 +49,5 @@ def test_a_stock_model_is_adopted_imported_grown_trained_exported_and_served(tmp
     code = re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1]
     sources = [source for source, _ in sets["test"]]
     (tmp_path / "serve.py").write_text(WITHOUT + code.replace('["A dog runs."]', repr(sources)))
-    served = run_fresh(Path(sys.executable), "serve.py", cwd=tmp_path, env=offline).stdout
+    served = run_fresh(Path(sys.executable), "serve.py", cwd=tmp_path, env=own_cache).stdout
     assert ast.literal_eval(served) == deeper and len(set(deeper)) > 10

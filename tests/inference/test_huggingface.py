@@ -13,7 +13,9 @@ import torch
 from fairseq.data import Dictionary
 from support.commands import refusal, run, run_fresh, train
 from support.corpus import pairs, write_pair
+from support.own_data import SENTENCES, learn_sentencepiece, moses, preprocess
 
+from deepnet_fairseq import Translator
 from deepnet_fairseq.corpus.binarize import piece_ids
 from deepnet_fairseq.corpus.folder import DataFolder, Manifest
 from deepnet_fairseq.errors import CheckpointError, ConfigError
@@ -123,6 +125,21 @@ def test_the_cards_code_translates_without_fairseq(data, trained, stock, shipped
     assert second == translations(*sample("v1/dlcl"), TEXTS)
     card = (shipped / "README.md").read_text()
     assert "with the layer combination dlcl" in card and "logits differ by" in card
+
+
+def test_translator_and_the_command_take_both_kinds_of_folder(data, trained, stock, shipped):
+    assert Translator(stock).translate(TEXTS) == translations(trained / LAST, data, TEXTS)
+    printed = run("deepnet translate", shipped, stdin="\n".join(TEXTS[:3])).stdout
+    assert printed.splitlines() == translations(*sample("v1/dlcl"), TEXTS[:3])
+
+
+def test_adopted_data_that_was_tokenised_before_sentencepiece_brings_our_tokeniser(tmp_path):
+    split = moses()
+    pieces = learn_sentencepiece(tmp_path / "spm", list(map(split, SENTENCES)))
+    data = preprocess(tmp_path, lambda sentence: pieces(split(sentence)))
+    run("deepnet adopt", data, "--subword-model", tmp_path / "spm")
+    train(data, tmp_path, "--max-target-positions 64 --encoder-layerdrop 0.5")
+    assert classes(export(tmp_path / LAST, data, tmp_path / "out")) == ("fsmt", "DeepnetTokenizer")
 
 
 def test_the_command_exports_a_users_scheme_where_it_folds(data, tmp_path):

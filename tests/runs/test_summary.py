@@ -3,6 +3,7 @@
 import csv
 import json
 import random
+import shutil
 import statistics
 
 import pytest
@@ -74,6 +75,13 @@ def test_means_spreads_and_p_values_in_each_format(data, grid):
     for text in (markdown, latex):
         assert all(part in text for part in (spread, "2 of 3", "diverged", "†", "baseline"))
     assert r"dlcl\_prenorm" in latex and r"\toprule" in latex and "\n% Mean" in latex
+
+
+def test_other_references_are_refused(data, grid, tmp_path):
+    table(data, folder := shutil.copytree(grid[0], tmp_path / "grid"))
+    other = shutil.copytree(data, tmp_path / "data")
+    (other / "raw/valid.en-de.ref0").write_text(lines(grid[1][::-1]))
+    assert "differ in their raw text" in refusal("deepnet compare", other, "--out", folder, FLAGS)
 
 
 def test_one_system_can_be_the_baseline_of_all(data, grid):

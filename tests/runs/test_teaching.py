@@ -16,10 +16,10 @@ def test_a_student_learns_a_teachers_translations_from_its_layers(data, tmp_path
     student = "'DISTILL_FLAGS=--beam 1 --max-len-b 3' LR=0"
     assert "run the recipe with that MODEL first" in refusal(*recipe(student))
     run(*recipe("MODEL=teacher DECODER_LAYERS=3 train average"))
-    assert "run the stage distill first" in refusal(*recipe(student, "train"))
+    assert "run the stage distill first" in refusal(*recipe(student, "grow train"))
     assert "BLEU = " in run(*recipe(student)).stdout
     teacher, taught = (load(tmp_path / name / "average.pt") for name in ("teacher", "student"))
-    assert taught["cfg"]["task"]["data"] == str(tmp_path / "data+teacher")
+    assert taught["cfg"]["task"]["data"].startswith(f"{tmp_path}/data+teacher-")
     assert taught["cfg"]["model"]["decoder_layers"] == 1
     key = "decoder.layers.0.fc1.weight"
     torch.testing.assert_close(taught["model"][key], teacher["model"][key], rtol=0, atol=1e-5)
@@ -28,10 +28,18 @@ def test_a_student_learns_a_teachers_translations_from_its_layers(data, tmp_path
     # A new teacher must not pass for the one that the student had.
     teacher["model"][key] += 1
     torch.save(teacher, tmp_path / "teacher/average.pt")
+    assert "out of date; run the stage grow" in refusal(*recipe(student, "train"))
     assert "Add --restart" in run(*recipe(student), ok=False).stderr
-    assert "start.pt" in run(*recipe(student, "grow train"), ok=False).stderr
+    assert "start.pt" in run(*recipe(student, "DISTILL_FROM= train"), ok=False).stderr
+    # A deleted one has done its work, but only that work.
     (tmp_path / "teacher/average.pt").unlink()
-    assert "is kept, though" in run(*recipe(student, "distill")).stderr
+    assert run(*recipe(student, "grow distill")).stderr.count("is up to date") == 2
+    for other in (
+        "distill DISTILL_FLAGS=--cpu",
+        "distill DISTILL_FROM=x/teacher.pt",
+        "GROW_FROM=x",
+    ):
+        assert "there is no " in refusal(*recipe(student, other))
 
 
 @pytest.mark.parametrize(
@@ -51,15 +59,36 @@ def test_a_mistake_is_named_before_any_stage(words, cause, data, tmp_path):
 
 
 def test_prepared_data_serves_the_opposite_direction(data, tmp_path):
-    command = f"deepnet run multi30k translate --dry-run PREPARED_DATA={data} SOURCE=de TARGET=en"
-    assert f"< {data}/raw/test.en-de.ref0" in run(command, cwd=tmp_path).stdout
+    command = f"deepnet run multi30k --dry-run PREPARED_DATA={data} SOURCE=de TARGET=en"
+    training, _, translating, _ = run(command, cwd=tmp_path).stdout.splitlines()
+    assert "--source-lang de --target-lang en" in training
+    assert f"< {data}/raw/test.en-de.ref0" in translating
 
 
-def test_a_users_parameter_keeps_its_meaning_though_a_setting_has_its_name_now(tmp_path):
-    recipe = "extends: multi30k\nparameters: {GROW_FROM: a.pt}\n"
-    (tmp_path / "r.yaml").write_text(f"{recipe}TRAIN_FLAGS: --finetune-from-model $GROW_FROM\n")
-    commands = run("deepnet run r.yaml --dry-run", cwd=tmp_path).stdout
+OWN_FLAGS = "TRAIN_FLAGS --finetune-from-model $GROW_FROM"
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        (
+            "r.yaml",
+            "extends: multi30k\nparameters: {GROW_FROM: a.pt}\n" + OWN_FLAGS.replace(" ", ": ", 1),
+        ),
+        ("settings.sh", f"setting GROW_FROM a.pt\nflags {OWN_FLAGS}\nextends multi30k"),
+    ],
+)
+def test_a_users_parameter_keeps_its_meaning_though_a_setting_has_its_name(name, text, tmp_path):
+    (tmp_path / name).write_text(text)
+    commands = run("deepnet run --dry-run", name, cwd=tmp_path).stdout
     assert "--finetune-from-model a.pt" in commands and "deepnet grow" not in commands
+
+
+def test_a_script_inherits_a_teacher_and_keeps_its_own_variables(tmp_path):
+    script = "GROW_FROM=mine\nextends multi30k_distill\nextends\n[[ $GROW_FROM == mine ]]\n"
+    (tmp_path / "settings.sh").write_text(script)
+    commands = run("deepnet run settings.sh --dry-run", cwd=tmp_path).stdout
+    assert commands.count("teacher/average.pt") == 2 and "--max-len-b 100" in commands
 
 
 def test_a_recipe_with_a_users_subword_model_learns_none(tmp_path):

@@ -91,7 +91,11 @@ def _as_flags(options: Options) -> list[str]:
         if value is True:
             words.append(flag(name))
         elif value is not None and value is not False:
-            words += [flag(name), ",".join(value) if isinstance(value, list) else str(value)]
+            text = ",".join(value) if isinstance(value, list) else str(value)
+            # fairseq's parser would take it for a flag, and would load a --user-dir.
+            if text.startswith("-"):
+                raise CheckpointError(f"its {flag(name)} is {text!r}, which is no value for that")
+            words += [flag(name), text]
     return words
 
 

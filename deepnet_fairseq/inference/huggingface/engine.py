@@ -14,7 +14,7 @@ from ...corpus.folder import DataFolder
 from ...errors import CheckpointError, ConfigError
 from ...models.config import flag
 from ..exported_model import ExportedModel, require_transformers
-from ..search import Decoding, Engine, Hypothesis, Languages, Sentence, direction
+from ..search import Decoding, Engine, Hypothesis, Languages, Sentence
 from ..strategies import RepeatBlocker
 
 _OPTIONS = {"min_len": 1, "no_repeat_ngram_size": 0, "unkpen": 0, "unnormalized": False}
@@ -26,9 +26,7 @@ class TransformersEngine(Engine):
     def __init__(self, folder: DataFolder, asked: Languages, decoding: Decoding) -> None:
         exported = ExportedModel.open(folder.path)
         exported.require_unchanged(folder.path)
-        self.languages = direction(folder.path, list(exported.directions), asked)
-        if (pair := "-".join(self.languages)) not in exported.directions:
-            raise ConfigError(f"an export translates only the trained directions, and not {pair}")
+        self.languages = exported.direction(folder.path, asked)
         for name in sorted(decoding.fairseq_options.keys() - _OPTIONS.keys()):
             raise ConfigError(f"{flag(name)} is for checkpoints, and not for a Hugging Face export")
         if decoding.precision not in (None, "float32"):
@@ -49,7 +47,9 @@ class TransformersEngine(Engine):
         self._model.to("cuda" if torch.cuda.is_available() and not decoding.cpu else "cpu")
         self._source_tags, self._target_tags = (
             [ids[tag] for tag in tags]
-            for ids, tags in zip(vocabularies, exported.directions[pair], strict=True)
+            for ids, tags in zip(
+                vocabularies, exported.directions["-".join(self.languages)], strict=True
+            )
         )
 
     @torch.no_grad()

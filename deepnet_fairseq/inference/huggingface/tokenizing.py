@@ -60,7 +60,7 @@ class TokenizerWriter:
     @property
     def fits_stock(self) -> bool:
         """Marian's has one SentencePiece model a side, one id for a tag, and no rule of context."""
-        if self._folder.model_type.needs_words:
+        if self._folder.model_type.needs_words or self._folder.tokenizes:
             return False
         if self._folder.manifest.lowercase and any(_FINAL_SIGMA in s for s in self._ids[0]):
             return False
