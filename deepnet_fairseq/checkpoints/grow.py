@@ -51,7 +51,7 @@ def grow(path: Path, layers: dict[Side, int | list[int]], output: Path) -> None:
         options[f"{side.value}_layers"] = len(kept)
         if len(kept) < old[side]:
             logger.info(
-                f"the {side.value} keeps layers {','.join(map(str, kept))} of its {old[side]}"
+                f"kept layers, as --{side.value}-layers-to-keep: {','.join(map(str, kept))}"
             )
     with naming_failures(path):
         resize(weights, Namespace(**options), origins)

@@ -53,6 +53,8 @@ def checked(rows: list[Row], binarized: BinarizedSet, folder: DataFolder, force:
         indices = text.sample(SAMPLE_SENTENCES)
         raw, stored = [rows[i][side] for i in indices], [text.pieces(i) for i in indices]
         name = f"the raw {language} text of {binarized.stem}"
+        if 2 * sum("@@ " in text or text.startswith("\u2581") for text in raw) > len(raw):
+            raise DataError(f"{name} is in subword pieces; give it from before tokenisation")
         alike = [
             _letters(sentence) == _letters(segmenter.decode(pieces))
             for sentence, pieces in zip(raw, stored, strict=True)
@@ -61,7 +63,8 @@ def checked(rows: list[Row], binarized: BinarizedSet, folder: DataFolder, force:
         if 2 * sum(alike) < len(alike) and not force:
             raise DataError(
                 f"{name} is not what was binarised: {alike.count(False):,} of {len(alike):,} "
-                "sampled lines have other words; give that text in its order, or --force"
+                "sampled lines have other words; give that text in its order and with the source "
+                "first, or --force"
             )
         ids = (piece_ids(known, segmenter.encode(sentence)) for sentence in raw)
         ours = [" ".join(LOST if i == known.unk() else known[i] for i in row) for row in ids]

@@ -20,6 +20,9 @@ from .pipeline import Pipeline
 
 logger = logging.getLogger(__name__)
 
+# A sound teacher leaves a far smaller share of the pairs untranslated.
+_FEW_KEPT = 0.1
+
 
 def distill(teacher: Pipeline, data: DataFolder, out: Path) -> None:
     """Write `data` again as `out`, with the teacher's translations as the training targets."""
@@ -116,6 +119,11 @@ def _targets(folder: Path, references: BinarizedText) -> Iterator[str]:
         f"{kept:,} of {len(references):,} pairs keep their own target, as the teacher's was empty "
         "or reached the length cap"
     )
+    if kept > _FEW_KEPT * len(references):
+        logger.warning(
+            "warning: a student will learn little from this teacher; raise --max-len-b, or judge "
+            "the teacher with `deepnet check`"
+        )
 
 
 def _write(lines: Iterable[str], size: int, words: Dictionary, prefix: Path) -> tuple[int, int]:

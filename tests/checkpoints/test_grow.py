@@ -72,7 +72,7 @@ def test_shrinking_spreads_the_layers_from_the_first_to_the_last():
 def test_a_shrunk_model_has_the_chosen_layer_and_translates(flag, kept, data, trained, tmp_path):
     path, small = trained / "checkpoint_last.pt", tmp_path / "small.pt"
     result = run("deepnet grow", path, f"--decoder-{flag} --out", small)
-    assert f"the decoder keeps layers {kept} of its 2" in result.stderr
+    assert f"--decoder-layers-to-keep: {kept}" in result.stderr
     old, new = load(path)["model"], load(small)["model"]
     assert torch.equal(new["decoder.layers.0.fc1.weight"], old[f"decoder.layers.{kept}.fc1.weight"])
     assert "decoder.layers.1.fc1.weight" not in new

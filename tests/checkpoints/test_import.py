@@ -167,6 +167,9 @@ def test_no_code_that_a_checkpoint_names_is_run_or_passed_on(tmp_path):
     run("deepnet import", checkpoint, "--data", WORDS, "--out", tmp_path / "ours.pt")
     assert not (tmp_path / "ran").exists()
     assert b"saved_code" not in (tmp_path / "ours.pt").read_bytes()
+    again = "deepnet import", checkpoint, "--data", WORDS, "--out", tmp_path / "ours.pt"
+    assert "exists already" in refusal(*again)
+    (tmp_path / "ours.pt").unlink()
     as_a_flag = edited(OLD, tmp_path, source_lang=f"--user-dir={code}", target_lang="de")
     assert "is no value" in refused(as_a_flag, tmp_path) and not (tmp_path / "ran").exists()
 

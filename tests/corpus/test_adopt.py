@@ -124,6 +124,7 @@ def test_a_recipe_trains_on_an_adopted_folder_and_scores_its_test_sets(own):
         ("model --test test1", "en text of test.en-de is not what was binarised"),
         ("model --test test.de,test.en", "is not what was binarised"),
         ("model --test news=test", "no set news to translate; it has test, test1, valid"),
+        ("model --test test.bpe", "is in subword pieces"),
         ("model -s en", "--source-lang is for files that name no language"),
         ("model --encoding cp1252", "--encoding is for"),
     ],
@@ -195,7 +196,7 @@ def test_a_model_for_each_language_on_tokenised_text_in_the_older_binary_format(
     assert DataFolder.open(data).segmenter("de").encode(ROWS[0][1]) == segments[1](ROWS[0][1])
     # fairseq reads that older format in another way.
     model, flags = tmp_path / "checkpoint_last.pt", "--ignore-unused-valid-subsets --monitor-health"
-    train(data, tmp_path, flags)
+    train(data, tmp_path, flags, "--dataset-impl lazy")
     run("deepnet check", model, "--data", data)
     run("deepnet distill", model, "--data bin --beam 1 --max-len-b 2 --out taught", cwd=tmp_path)
     train(tmp_path / "taught", tmp_path / "student", flags)

@@ -37,6 +37,7 @@ def test_only_the_training_targets_change_and_capped_ones_stay(data, teacher, tm
     assert found == [r if cut else t for r, t, cut in zip(references, free, is_long, strict=True)]
     assert 0 < sum(is_long) < len(sources) and found != references
     assert f"{sum(is_long)} of {len(sources)} pairs keep their own target" in result.stderr
+    assert "will learn little" in result.stderr
     changed = {
         path.name
         for path in data.rglob("*.*")
@@ -90,6 +91,6 @@ def test_an_export_teaches_only_data_of_its_own_vocabulary_and_pair(data, traine
     manifest = other / "deepnet.json"
     manifest.write_text(manifest.read_text().replace("en-de", "en-fr"))
     assert "translates en-de, and" in refusal(*command, other)
-    run(*command, data)
+    assert "warning" not in run(*command, data).stderr
     pairs = zip(sentences(tmp_path / "out", "de"), sentences(data, "de"), strict=True)
     assert sum(ours == theirs for ours, theirs in pairs) > 300

@@ -30,7 +30,7 @@ def test_a_student_learns_a_teachers_translations_from_its_layers(data, tmp_path
     torch.save(teacher, tmp_path / "teacher/average.pt")
     assert "out of date; run the stage grow" in refusal(*recipe(student, "train"))
     assert "Add --restart" in run(*recipe(student), ok=False).stderr
-    assert "start.pt" in run(*recipe(student, "DISTILL_FROM= train"), ok=False).stderr
+    assert "start.pt" in run(*recipe("LR=0 DISTILL_FROM= DISTILL_FLAGS= train"), ok=False).stderr
     # A deleted one has done its work, but only that work.
     (tmp_path / "teacher/average.pt").unlink()
     assert run(*recipe(student, "grow distill")).stderr.count("is up to date") == 2

@@ -41,6 +41,8 @@ def import_checkpoint(
     if not data.is_dir():
         raise DataError(f"{data} is not a folder")
     require_other_file([path, *data.iterdir()], output)
+    if output.exists():
+        raise ConfigError(f"{output} exists already; remove it, or choose another --out")
     logger.info(f"reading {path}")
     foreign = read_foreign(path)
     with naming_failures(path):

@@ -1,10 +1,13 @@
 """The options of the task that gives an imported model its directions and dictionaries."""
 
+import logging
 from pathlib import Path
 
 from ...errors import CheckpointError, ConfigError, DataError
 from ..fingerprint import Fingerprint
 from .reading import Foreign, Options
+
+logger = logging.getLogger(__name__)
 
 Direction = tuple[str, str]
 
@@ -32,13 +35,18 @@ def _direction(foreign: Foreign, data: Path, asked: Direction | None) -> Directi
     # With a joint dictionary, nothing later would notice.
     if asked == saved[::-1] != saved:
         raise CheckpointError(f"it translates {saved[0]} into {saved[1]}, and not the reverse")
-    if asked:
-        return asked
     if all(saved):
-        return str(saved[0]), str(saved[1])
+        return asked or (str(saved[0]), str(saved[1]))
     # fairseq took it from names such as train.en-de.en.bin, and did not save it.
     pairs = {path.name.split(".")[1] for path in data.glob("*.*-*.*")}
     pairs = {pair for pair in pairs if pair.count("-") == 1}
+    if asked:
+        if pairs == {"-".join(asked[::-1])}:
+            logger.warning(
+                f"the checkpoint records no direction, so if it was trained on {data} it "
+                f"translates {pairs.pop()}, the reverse of --source-lang and --target-lang"
+            )
+        return asked
     if len(pairs) != 1:
         raise DataError(
             f"neither the checkpoint nor {data} tells the direction; "

@@ -129,8 +129,9 @@ class Checker:
             figure = f"{sum(same)} of {len(same)} {name} translations"
             if same.count(False) > round(_MAY_DIFFER * len(same)):
                 raise MismatchError(f"only {figure} are the same")
-            figures.append(figure)
-        return f"{'-'.join(direction.languages)}: {' and '.join(figures)} are the same"
+            figures += [figure] if same else []
+        unchecked = "" if len(figures) == 2 else "; no beam was compared, as all reached the cap"
+        return f"{'-'.join(direction.languages)}: {' and '.join(figures)} are the same{unchecked}"
 
     def _originals(self, texts: list[str], direction: Direction, beam: int) -> Iterator[str | None]:
         """None for a beam that reached the length cap, whose end the two searches score apart."""

@@ -77,7 +77,10 @@ class Writer:
         )
         converted.save_pretrained(self._folder.path)
         if converted.config.model_type == modeling_deepnet.DeepnetConfig.model_type:
-            logger.info("no stock class computes this model, so the export brings our layers")
+            logger.info(
+                "no stock class computes this model, so the export brings our layers, for "
+                "trust_remote_code=True"
+            )
             ship(modeling_deepnet, self._folder.path)
 
     def _write_tokenizer(self, checker: Checker, checked: list[Direction]) -> bool:
@@ -95,6 +98,6 @@ class Writer:
                 reason = f"with a stock class, {error}"
             else:
                 return True
-        logger.info(f"{reason}, so the export brings our tokeniser")
+        logger.info(f"{reason}, so the export brings our tokeniser, for trust_remote_code=True")
         writer.write_own()
         return False
