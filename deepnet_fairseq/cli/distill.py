@@ -16,6 +16,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--data", type=Path, required=True, help="the data, in the teacher's vocabulary"
     )
     add_output(parser, "the data folder to write")
+    parser.add_argument(
+        "--keep-references", action="store_true", help="add the new pairs to the original ones"
+    )
     add_decoding(parser)
 
 
@@ -23,5 +26,5 @@ def run(args: argparse.Namespace) -> None:
     data = DataFolder.open(args.data)
     own_data = None if is_export(args.checkpoints[0]) else args.data
     teacher = Translator(args.checkpoints, own_data, **translator_options(args))
-    distill(teacher._pipeline, data, args.out)
+    distill(teacher._pipeline, data, args.out, args.keep_references)
     print(args.out)

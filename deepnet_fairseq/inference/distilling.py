@@ -5,6 +5,7 @@ import logging
 import shutil
 from collections.abc import Iterable, Iterator
 from copy import deepcopy
+from itertools import chain
 from pathlib import Path
 
 from fairseq.data import Dictionary
@@ -24,8 +25,11 @@ logger = logging.getLogger(__name__)
 _FEW_KEPT = 0.1
 
 
-def distill(teacher: Pipeline, data: DataFolder, out: Path) -> None:
-    """Write `data` again as `out`, with the teacher's translations as the training targets."""
+def distill(teacher: Pipeline, data: DataFolder, out: Path, keep_references: bool = False) -> None:
+    """Write `data` again as `out`, with the teacher's translations as the training targets.
+
+    With `keep_references`, the original pairs follow the new ones.
+    """
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise DataError(f"{out} already exists; remove it or choose another --out")
     pair, (source, target) = _fitting_pair(teacher, data), teacher.engine.languages
@@ -44,9 +48,10 @@ def distill(teacher: Pipeline, data: DataFolder, out: Path) -> None:
             texts: dict[str, Iterable[str]] = {source: map(old[source].pieces, range(size))}
             texts[target] = _targets(windows / name, old[target])
             for code in words:
-                prefix = partial / old[code].prefix.name
-                counts = _write(texts[code], size, words[code], prefix)
-                student.manifest.count(words, name, size, *counts)
+                originals = map(old[code].pieces, range(size if keep_references else 0))
+                lines, total = chain(texts[code], originals), size * (1 + keep_references)
+                counts = _write(lines, total, words[code], partial / old[code].prefix.name)
+                student.manifest.count(words, name, total, *counts)
         student.save_manifest()
     shutil.rmtree(work)
 

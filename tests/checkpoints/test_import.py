@@ -231,7 +231,11 @@ def test_the_folder_must_fit_and_someone_must_tell_the_direction(data, tmp_path)
     assert "or neither" in refusal(*command, tmp_path / "ours.pt", "-s de")
     assert "would replace the input" in refusal(*command, silent)
     assert "would replace the input" in refusal(*command, folder / "dict.en.txt")
-    assert "--source-lang de" in run(*command, tmp_path / "ours.pt", "-s de -t en").stdout
+    (folder / "train.en-de.en.idx").touch()
+    reverse = run(*command, tmp_path / "ours.pt", "-s de -t en")
+    assert (
+        "--source-lang de" in reverse.stdout and "translates en-de, the reverse" in reverse.stderr
+    )
 
     (folder / "dict.de.txt").write_text("w0 1\n")
     assert "needs one dictionary" in refused(sample, tmp_path, folder)

@@ -91,6 +91,8 @@ def test_an_export_teaches_only_data_of_its_own_vocabulary_and_pair(data, traine
     manifest = other / "deepnet.json"
     manifest.write_text(manifest.read_text().replace("en-de", "en-fr"))
     assert "translates en-de, and" in refusal(*command, other)
-    assert "warning" not in run(*command, data).stderr
-    pairs = zip(sentences(tmp_path / "out", "de"), sentences(data, "de"), strict=True)
-    assert sum(ours == theirs for ours, theirs in pairs) > 300
+    assert "warning" not in run(*command, data, "--keep-references").stderr
+    found, references = sentences(tmp_path / "out", "de"), sentences(data, "de")
+    assert found[len(references) :] == references
+    assert sentences(tmp_path / "out", "en") == sentences(data, "en") * 2
+    assert sum(ours == theirs for ours, theirs in zip(found, references, strict=False)) > 300
