@@ -4,11 +4,11 @@
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 
 ENGLISH=$OUT/english
-TEXT=$OUT/multi30k/downloads/multi30k
-if [[ ! -d $ENGLISH ]]; then
-  deepnet prepare --only-source -s en --reuse "$DATA" --train "$TEXT/train" --valid "$TEXT/val" \
-    --out "$ENGLISH" >&2
-fi
+mkdir -p "$ENGLISH"
+cp "$DATA/dict.en.txt" "$ENGLISH/dict.txt"
+for file in {train,valid}.{bin,idx}; do
+  cp "$DATA/${file%.*}.en-de.en.${file#*.}" "$ENGLISH/$file"
+done
 
 train() {
   local run=$OUT/shapes/$1
