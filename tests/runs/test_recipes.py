@@ -32,6 +32,7 @@ CASES = {
     "multi30k": ("", {"test.en-de": 4}),
     "multi30k_18_18": ("MODEL=dlcl_postnorm", {"test.en-de": 4}),
     "multi30k_deep": ("LAYERS=1", {"test.en-de": 4}),
+    "multi30k_distill": ("MODEL=teacher", {"test.en-de": 4}),
     "tatoeba_zh_en": ("BEAM=1", {"test.zh-en": 1000}),
     "synthetic": ("BEAM=1", {"test.en-de": 300}),
 }
