@@ -11,4 +11,7 @@ choices:
   MODEL:
     teacher: {DECODER_LAYERS: 12}
     scratch: {}
-    "*": {DISTILL_FROM: teacher, DISTILL_FLAGS: --beam 4 --max-len-b 100, GROW_FROM: teacher}
+    "*":
+      GROW_FROM: teacher
+      DISTILL_FROM: teacher
+      DISTILL_FLAGS: --beam 4 --max-len-b 100 --keep-references
