@@ -18,8 +18,8 @@ from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 from fairseq.trainer import Trainer
 
 from deepnet_fairseq.corpus.folder import DataFolder
+from deepnet_fairseq.export.exporter import Exporter
 from deepnet_fairseq.inference import engines
-from deepnet_fairseq.inference.export import Exporter
 from deepnet_fairseq.inference.search import Sentence
 
 from . import peers  # noqa: F401 (registers them)

@@ -9,7 +9,7 @@ import warnings
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from .deferred import when_imported
+from .compat.deferred import when_imported
 
 # Importing fairseq prints these, and they would open every `deepnet` command.
 warnings.filterwarnings("ignore", category=FutureWarning, module=r"fairscale\.experimental")
@@ -25,7 +25,7 @@ def _allow_checkpoint_types() -> None:
 def _register() -> None:
     for part in (".models", ".training"):
         import_module(part, __name__)
-    import_module(".patches", __name__).apply()
+    import_module(".compat.patches", __name__).apply()
 
 
 if TYPE_CHECKING:

@@ -53,7 +53,7 @@ def require_intact(path: Path) -> None:
 
 
 @contextmanager
-def checking_beside(path: Path) -> Iterator[None]:
+def verify_crc_in_background(path: Path) -> Iterator[None]:
     """`require_intact`, while the block runs. A thread would wait, as torch.load holds the GIL."""
     version = _version(path)
     is_worth_it = version not in _intact and path.stat().st_size >= _WORTH_A_PROCESS_BYTES

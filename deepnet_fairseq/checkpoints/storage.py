@@ -15,7 +15,13 @@ import torch
 
 from ..errors import CheckpointError, DamagedCheckpointError, is_out_of_memory
 from ..files import staged
-from .integrity import NOT_WHOLE, checking_beside, is_archive, require_finite, require_intact
+from .integrity import (
+    NOT_WHOLE,
+    is_archive,
+    require_finite,
+    require_intact,
+    verify_crc_in_background,
+)
 
 
 def allow_checkpoint_types() -> None:
@@ -78,7 +84,7 @@ def load_checked(path: Path, **options: Any) -> Any:
     """`torch.load` of a file with the right checksums and finite weights."""
     with naming_failures(path):
         try:
-            with checking_beside(path):
+            with verify_crc_in_background(path):
                 state = _load(path, **options)
         except DamagedCheckpointError as error:
             remedy = "copy it again, or run `deepnet checkpoints --repair` on its folder"
@@ -100,7 +106,7 @@ def peek_at_checkpoint(path: Path) -> dict[str, Any]:
 def read_checkpoint(path: Path) -> dict[str, Any]:
     """The saved state. Tensors are mapped from the file, so those never used cost no memory."""
     with naming_failures(path):
-        with checking_beside(path):
+        with verify_crc_in_background(path):
             state = peek_at_checkpoint(path)
         require_finite(state)
     return state

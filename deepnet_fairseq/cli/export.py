@@ -7,11 +7,11 @@ from pathlib import Path
 from ..diagnostics import journal
 from ..diagnostics.check import failures
 from ..errors import ConfigError
+from ..export.exporter import Exporter, input_files
 from ..files import require_other_file
-from ..inference.export import Exporter, input_files
 from .options import add_output, add_user_dir
 
-logger = logging.getLogger("deepnet_fairseq.inference")
+logger = logging.getLogger("deepnet_fairseq.export")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -99,7 +99,7 @@ ARCHITECTURES: dict[str, tuple[Defaults, Shape]] = {
 _built_in: set[str] = set()
 
 
-def give_way(name: str) -> None:
+def unregister_builtin_arch(name: str) -> None:
     """Unregister our --arch of this name, if any, so that a user's model can take the name."""
     if name not in _built_in:
         return

@@ -83,7 +83,7 @@ for module in pkgutil.iter_modules(deepnet_fairseq.nn.__path__):
 
 
 @pytest.mark.parametrize(
-    "first", ["", ".nn.schemes", ".models.architectures", ".checkpoints.vetting", ".patches"]
+    "first", ["", ".nn.schemes", ".models.architectures", ".checkpoints.vetting", ".compat.patches"]
 )
 def test_whatever_is_imported_first_all_is_registered_once(first, tmp_path):
     code = f"""

@@ -1,1 +1,1 @@
-"""Exports for Hugging Face's `transformers`. Only code that needs it imports these modules."""
+"""What runs a Hugging Face export. Only code that needs `transformers` imports these modules."""

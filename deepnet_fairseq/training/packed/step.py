@@ -7,7 +7,6 @@ from importlib import import_module
 from typing import Any
 
 import torch
-import torch._inductor.config
 from fairseq.modules import SinusoidalPositionalEmbedding
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map
@@ -85,7 +84,7 @@ class PackedStep:
             ):
                 torch._dynamo.mark_dynamic(tensor, list(range(tensor.dim())))
         # Asserting each tensor's size costs a CPU time at every call, and a graph nothing.
-        asserts = torch._inductor.config.patch(size_asserts=self.rows is not None)
+        asserts = import_module("torch._inductor.config").patch(size_asserts=self.rows is not None)
         with asserts, torch._dynamo.config.patch(cache_size_limit=_MOST_COMPILATIONS):
             contexts = [Context(self_spans=batch.encoder.spans)] * encoder.spec.depth
             encoded = self._run_stack(encoder, batch.encoder, contexts)

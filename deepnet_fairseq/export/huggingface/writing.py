@@ -9,9 +9,9 @@ from transformers.utils.logging import disable_progress_bar
 
 from ...corpus.folder import DataFolder
 from ...errors import DataError, MismatchError
-from ..exported_model import Directions
-from ..search import Decoding
-from . import modeling_deepnet
+from ...inference.exported_model import Directions
+from ...inference.huggingface import modeling_deepnet
+from ...inference.search import Decoding
 from .card import model_card
 from .checks import Checker, Direction
 from .converting import convert

@@ -18,12 +18,12 @@ from fairseq.tasks import FairseqTask, LegacyFairseqTask
 from fairseq.tasks.multilingual_translation import MultilingualTranslationTask
 from fairseq.trainer import Trainer
 
+from ..checkpoints import fingerprint, matching
+from ..checkpoints.storage import copy_checkpoint, load_checked
+from ..errors import ConfigError
+from ..models import DeepModel, pruning
+from ..models.architectures import unregister_builtin_arch
 from . import mistakes
-from .checkpoints import fingerprint, matching
-from .checkpoints.storage import copy_checkpoint, load_checked
-from .errors import ConfigError
-from .models import DeepModel, pruning
-from .models.architectures import give_way
 from .trainers import DeepTrainer, PackedTrainer
 
 
@@ -181,12 +181,12 @@ def _let_users_take_names() -> None:
 
     @functools.wraps(stock_model)
     def register_model(name: str, dataclass: Any = None) -> Any:
-        give_way(name)
+        unregister_builtin_arch(name)
         return stock_model(name, dataclass)
 
     @functools.wraps(stock_architecture)
     def register_model_architecture(model_name: str, arch_name: str) -> Any:
-        give_way(arch_name)
+        unregister_builtin_arch(arch_name)
         return stock_architecture(model_name, arch_name)
 
     # A user's module may have imported them by name before it imported us.

@@ -8,7 +8,7 @@ import yaml
 from ...corpus.folder import DataFolder
 from ...corpus.languages import identify
 from ...corpus.text import base_language
-from ..exported_model import Directions
+from ...inference.exported_model import Directions
 
 _CARD = """\
 ---

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from types import TracebackType
 
-from .errors import DeepnetError
+from ..errors import DeepnetError
 
 Hook = Callable[[type[BaseException], BaseException, TracebackType | None], object]
 

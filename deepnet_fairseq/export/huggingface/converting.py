@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ...errors import CheckpointError
+from ...inference.huggingface.modeling_deepnet import DeepnetConfig, DeepnetForConditionalGeneration
 from .. import folding
-from .modeling_deepnet import DeepnetConfig, DeepnetForConditionalGeneration
 
 # By whether the model is pre-norm, learns its positions, and normalises its embeddings.
 # Marian and Pegasus have other sinusoids, which they would put back when a user saves the model.

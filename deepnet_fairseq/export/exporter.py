@@ -16,16 +16,16 @@ from ..checkpoints.storage import write_checkpoint
 from ..corpus.folder import DataFolder
 from ..errors import CheckpointError, ConfigError, MismatchError
 from ..files import staged
-from ..models import DeepTransformerModel
-from . import folding
-from .exported_model import (
+from ..inference.exported_model import (
     Directions,
     ExportedModel,
     checksums_of,
     import_ctranslate2,
     require_transformers,
 )
-from .sample import Batch, Sample
+from ..inference.sample import Batch, Sample
+from ..models import DeepTransformerModel
+from . import folding
 
 # The mean difference in a reference token's log probability, in nats.
 _EXACT, _QUANTIZED = 1e-3, 0.1

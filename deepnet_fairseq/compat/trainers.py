@@ -9,21 +9,21 @@ from fairseq.optim import AMPOptimizer
 from fairseq.optim.lr_scheduler import build_lr_scheduler
 from fairseq.trainer import Trainer
 
-from .checkpoints import fingerprint, matching
-from .checkpoints.storage import naming_failures
-from .checkpoints.vetting import prune_for_training, vet_for_training
-from .diagnostics.measures import ByStack, gradient_shares
-from .diagnostics.monitor import Monitor
-from .errors import ConfigError
-from .models import DeepModel, pruning
-from .models.stacks import validate_precision
-from .nn.spec import Side
-from .training import optimizer_state, validation_bleu
-from .training.layer_rates import at_layer_rates
-from .training.layerdrop import allow_dropped_layers
-from .training.packed.adam import PackedAdam
-from .training.packed.training import PackedTraining
-from .training.validation import require_usable_validation
+from ..checkpoints import fingerprint, matching
+from ..checkpoints.storage import naming_failures
+from ..checkpoints.vetting import prune_for_training, vet_for_training
+from ..diagnostics.measures import ByStack, gradient_shares
+from ..diagnostics.monitor import Monitor
+from ..errors import ConfigError
+from ..models import DeepModel, pruning
+from ..models.stacks import validate_precision
+from ..nn.spec import Side
+from ..training import optimizer_state, validation_bleu
+from ..training.layer_rates import at_layer_rates
+from ..training.layerdrop import allow_dropped_layers
+from ..training.packed.adam import PackedAdam
+from ..training.packed.training import PackedTraining
+from ..training.validation import require_usable_validation
 
 
 class DeepTrainer(Trainer):

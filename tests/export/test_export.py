@@ -6,8 +6,8 @@ import torch
 from support.commands import generate, load, refusal, run, run_fresh, tagged, train
 
 from deepnet_fairseq.errors import CheckpointError
-from deepnet_fairseq.inference import folding
-from deepnet_fairseq.inference.export import Exporter
+from deepnet_fairseq.export import folding
+from deepnet_fairseq.export.exporter import Exporter
 
 LAST = "checkpoint_last.pt"
 

@@ -19,9 +19,9 @@ from deepnet_fairseq import Translator
 from deepnet_fairseq.corpus.binarize import piece_ids
 from deepnet_fairseq.corpus.folder import DataFolder, Manifest
 from deepnet_fairseq.errors import CheckpointError, ConfigError
-from deepnet_fairseq.inference import folding
+from deepnet_fairseq.export import folding
+from deepnet_fairseq.export.exporter import Exporter
 from deepnet_fairseq.inference.engines import FairseqEngine
-from deepnet_fairseq.inference.export import Exporter
 from deepnet_fairseq.inference.huggingface.engine import TransformersEngine
 from deepnet_fairseq.inference.search import Decoding, Sentence
 
@@ -255,7 +255,7 @@ def test_a_multilingual_model_keeps_its_tags(prepared, tokenizer, tmp_path):
 def test_the_stock_tokeniser_gives_our_ids_for_any_text(options, lowercase, tmp_path):
     from transformers import AutoTokenizer
 
-    from deepnet_fairseq.inference.huggingface.tokenizing import TokenizerWriter
+    from deepnet_fairseq.export.huggingface.tokenizing import TokenizerWriter
 
     parts = [
         *"abcsAB .,'éÉßİ…ﬁ１中한\u00a0\u3000\t\x07\ufeff",
@@ -296,7 +296,7 @@ def _lose_alpha(patch):
 
 
 def _swap_ids(patch):
-    from deepnet_fairseq.inference.huggingface import tokenizing
+    from deepnet_fairseq.export.huggingface import tokenizing
 
     def swapped(path, value, write=tokenizing.write_json, **options):
         write(path, value | ({".": 3} if path.name.endswith("vocab.json") else {}), **options)
@@ -312,7 +312,7 @@ def _join_wrongly(patch):
 
 def _search_with(**wrong):
     def spoil(patch):
-        from deepnet_fairseq.inference.huggingface import writing
+        from deepnet_fairseq.export.huggingface import writing
 
         right = writing.GenerationConfig
         patch.setattr(writing, "GenerationConfig", lambda **own: right(**own | wrong))
@@ -340,7 +340,7 @@ def test_each_check_can_fail_and_then_nothing_is_written(
 
 
 def test_our_tokeniser_is_shipped_if_the_stock_one_differs(data, trained, tmp_path, monkeypatch):
-    from deepnet_fairseq.inference.huggingface import tokenizing
+    from deepnet_fairseq.export.huggingface import tokenizing
 
     monkeypatch.setattr(tokenizing, "_with_our_normalization", lambda model, _: model)
     folder = export(trained / LAST, data, tmp_path / "out")

@@ -26,8 +26,8 @@ def ship(entry: ModuleType, folder: Path) -> Path:
 
 
 def _flat(module: str) -> str:
-    """nn_layer for deepnet_fairseq.nn.layer. The modules beside this one keep their names."""
-    inner = module.removeprefix(f"{__package__}.").removeprefix("deepnet_fairseq.")
+    """nn_layer for deepnet_fairseq.nn.layer. The model and the tokeniser keep their names."""
+    inner = module.removeprefix("deepnet_fairseq.").removeprefix("inference.huggingface.")
     return inner.replace(".", "_")
 
 

@@ -30,7 +30,7 @@ class _Watcher:
                 action()
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        is_watched = name in self._waiting or name.startswith(f"{__package__}.")
+        is_watched = name in self._waiting or name.startswith("deepnet_fairseq.")
         if not (self._waiting and is_watched) or name in self._finding:
             return None
         self._finding.add(name)

@@ -17,10 +17,10 @@ from sentencepiece import SentencePieceNormalizer, sentencepiece_model_pb2, set_
 from ...corpus.folder import MANIFEST, DataFolder
 from ...corpus.text import normalize
 from ...files import write_json
-from ..exported_model import Directions
-from . import tokenization_deepnet
+from ...inference.exported_model import Directions
+from ...inference.huggingface import tokenization_deepnet
+from ...inference.huggingface.tokenization_deepnet import SPECIAL_TOKENS, VOCABULARIES
 from .shipping import ship
-from .tokenization_deepnet import SPECIAL_TOKENS, VOCABULARIES
 
 _SPM_FILES = "source.spm", "target.spm"
 _CONFIG = "tokenizer_config.json"

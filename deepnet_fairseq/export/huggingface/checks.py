@@ -15,9 +15,9 @@ from transformers import AutoTokenizer
 from ...corpus.binarize import piece_ids
 from ...corpus.folder import DataFolder
 from ...errors import MismatchError
-from ..engines import FairseqEngine
-from ..sample import Sample
-from ..search import Decoding, Sentence
+from ...inference.engines import FairseqEngine
+from ...inference.sample import Sample
+from ...inference.search import Decoding, Sentence
 
 # The mean difference in a logit.
 _TOLERANCE = 1e-3

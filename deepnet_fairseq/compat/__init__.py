@@ -1,0 +1,1 @@
+"""What fits the plugin into fairseq where no extension point serves."""

@@ -1,0 +1,1 @@
+"""Writing a model that needs no plugin: for stock fairseq, CTranslate2 or Hugging Face."""
