@@ -11,16 +11,16 @@ from fairseq.models import BaseFairseqModel, register_model
 from torch import Tensor, nn
 
 from deepnet_fairseq.models.config import DeepTransformerConfig
+from deepnet_fairseq.models.shapes import token_embedding
 from deepnet_fairseq.models.stacks import side_option
-from deepnet_fairseq.models.token_stack import token_embedding
-from deepnet_fairseq.nn.combinations import COMBINATIONS, DLCL, Step
+from deepnet_fairseq.nn.combinations import COMBINATIONS, DLCL, LayerFunction
 from deepnet_fairseq.nn.spec import Side
 
 
 class StackedDLCL(DLCL):
     """Pre-norm DLCL on our layers, stacking all earlier outputs again for every layer."""
 
-    def forward(self, x: Tensor, layers: Sequence[Step]) -> Tensor:
+    def forward(self, x: Tensor, layers: Sequence[LayerFunction]) -> Tensor:
         entries = [x]
 
         def mix() -> Tensor:

@@ -15,7 +15,7 @@ from pathlib import Path
 import torch
 from tabulate import tabulate
 
-from deepnet_fairseq.checkpoints.opening import build_model, load_state, setup_task
+from deepnet_fairseq.checkpoints.opening import Checkpoint
 from deepnet_fairseq.cli.main import main as deepnet
 
 PAD, FIRST_WORD = 1, 4
@@ -92,8 +92,8 @@ def compare(work: Path, name: str) -> tuple[float, float]:
     with contextlib.redirect_stdout(io.StringIO()):
         if deepnet(["import", f"{work / name}.pt", f"--data={data}", f"--output={imported}"]):
             sys.exit(1)
-    state = load_state(imported)
-    model = build_model(state, setup_task(state, data), imported)
+    saved = Checkpoint(imported)
+    model = saved.model(saved.task(data))
     source, previous = map(torch.tensor, json.loads((work / "batch.json").read_text()))
     with torch.no_grad():
         logits = model(source, source.ne(PAD).sum(dim=1), previous)[0][previous.ne(PAD)]

@@ -13,10 +13,11 @@ from tqdm import tqdm
 from ..errors import CheckpointError
 from ..files import require_other_file
 from ..models import stamp
+from ..models.stamp import Stamps
 from .fingerprint import Fingerprint
 from .matching import require_alike
-from .storage import naming_failures, peek_at_checkpoint, read_checkpoint, write_checkpoint
-from .vetting import Stamps, own_stamps, saved_stamps
+from .storage import naming_failures, read_checkpoint, write_checkpoint
+from .vetting import saved_stamps
 
 _NAMES = {
     "epoch": re.compile(r"checkpoint(\d+)\.pt"),
@@ -46,7 +47,7 @@ def select(folder: Path, kind: str, count: int, upper_bound: int | None = None) 
 
 
 def _maximises(path: Path) -> bool:
-    state = peek_at_checkpoint(path)
+    state = read_checkpoint(path, verify=False)
     with naming_failures(path):
         return state["cfg"]["checkpoint"]["maximize_best_checkpoint_metric"]
 
@@ -60,7 +61,7 @@ def average(inputs: Sequence[Path], output: Path, keep_optimizer: bool = True) -
     for path in tqdm(inputs, desc="averaging", unit="checkpoint", disable=None):
         state = read_checkpoint(path)
         with naming_failures(path):
-            stamps = own_stamps(state["model"])
+            stamps = stamp.saved_in(state["model"])
             # Models of other kinds can be averaged too, on their keys and shapes alone.
             with suppress(CheckpointError):
                 stamps = stamps or saved_stamps(state)
@@ -79,7 +80,7 @@ def average(inputs: Sequence[Path], output: Path, keep_optimizer: bool = True) -
         del state
     for total in totals.values():
         total.div_(len(inputs), rounding_mode=None if total.is_floating_point() else "floor")
-    state = peek_at_checkpoint(inputs[0]) | {"model": totals}
+    state = read_checkpoint(inputs[0], verify=False) | {"model": totals}
     if fingerprints:
         next(iter(fingerprints.values())).save_in(state)
     if not keep_optimizer:

@@ -10,9 +10,8 @@ from ..models import stamp
 from ..models.resizing import resize
 from ..models.stacks import validate
 from ..nn.spec import Side
-from .opening import require_ours
 from .storage import naming_failures, read_checkpoint, write_checkpoint
-from .vetting import own_stamps
+from .vetting import require_ours
 
 logger = logging.getLogger(__name__)
 
@@ -36,9 +35,9 @@ def grow(path: Path, layers: dict[Side, int | list[int]], output: Path) -> None:
     """
     require_other_file(path, output)
     state = read_checkpoint(path)
-    require_ours(state, path)
+    require_ours(state["model"], path)
     weights, options = state["model"], state["cfg"]["model"]
-    stamps = own_stamps(weights)
+    stamps = stamp.saved_in(weights)
     old = {side: saved[f"{side.value}_layers"] for side, saved in stamps.items()}
     with naming_failures(path):
         validate(Namespace(**options))

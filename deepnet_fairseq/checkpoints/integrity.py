@@ -107,11 +107,10 @@ def non_finite_keys(weights: dict[str, Any]) -> Iterator[str]:
                 yield key
 
 
-def require_finite(state: Any) -> None:
+def require_finite(state: dict[str, Any]) -> None:
     """Refuse a saved `state` whose model has NaN or infinity in its weights."""
-    weights = state.get("model") if isinstance(state, dict) else None
-    if _needs_finite.get() and isinstance(weights, dict):
-        for key in non_finite_keys(weights):
+    if _needs_finite.get():
+        for key in non_finite_keys(state["model"]):
             raise CheckpointError(
                 f"its {key} holds NaN or infinity; use a checkpoint from before the run diverged"
             )

@@ -9,11 +9,12 @@ from ..corpus.subwords import SentencePiece, SubwordModel, SubwordNmt
 from ..corpus.text import base_language
 from ..errors import CheckpointError
 from .fingerprint import SIDES, Fingerprint, subwords_digest
+from .storage import naming_failures
 
 logger = logging.getLogger(__name__)
 
 OVERRIDE = "DEEPNET_ALLOW_OTHER_DATA"
-SAME_DATA = "use the folder that it was trained on, or one prepared from that with --reuse"
+_SAME_DATA = "use the folder that it was trained on, or one prepared from that with --reuse"
 
 _BPE_OPTIONS: dict[str, tuple[str, type[SubwordModel]]] = {
     "sentencepiece": ("sentencepiece_model", SentencePiece),
@@ -102,6 +103,14 @@ def require_alike(found: Fingerprint, name: Path, other: Fingerprint, other_name
         refuse(name, f"it was trained with {found.tags}, and {other_name} with {other.tags}")
 
 
+def require_size(side: str, known: int, given: int, remedy: str = _SAME_DATA) -> None:
+    """Of a "source" or "target" dictionary. The weights can't load if this differs."""
+    if known != given:
+        raise CheckpointError(
+            f"its {side} dictionary has {known} tokens and the data has {given}; {remedy}"
+        )
+
+
 def refuse(name: Path | str, problem: str) -> None:
     """Raise, unless the user has said that the difference is meant."""
     if os.environ.get(OVERRIDE) != "1":
@@ -115,16 +124,13 @@ def _require_vocabularies(trained: Fingerprint, asked: Fingerprint, name: Path |
     side, kind = part
     known, given = (each.vocabularies[side]["tokens"] for each in (trained, asked))
     # Language tags are part of a dictionary.
-    remedy = SAME_DATA + (", and the same --langs and --lang-pairs" if trained.tags else "")
+    remedy = _SAME_DATA + (", and the same --langs and --lang-pairs" if trained.tags else "")
     swapped = dict(zip(SIDES[::-1], asked.vocabularies.values(), strict=False))
     if swapped == trained.vocabularies and trained.directions:
         refuse(name, f"it was trained on the opposite direction; {_direction_flags(trained)}")
-    elif known != given:
-        raise CheckpointError(
-            f"cannot use {name}: its {side} dictionary has {known} tokens and the data has "
-            f"{given}; {remedy}"
-        )
     else:
+        with naming_failures(name):
+            require_size(side, known, given, remedy)
         refuse(name, f"it and the data have different {side} {kind}; {remedy}")
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..errors import CheckpointError, DamagedCheckpointError
 from .integrity import require_finite, require_intact
-from .storage import copy_checkpoint, naming_failures, peek_at_checkpoint
+from .storage import copy_checkpoint, naming_failures, read_checkpoint
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ class _Save:
 
     @staticmethod
     def read(path: Path) -> "_Save":
-        state = peek_at_checkpoint(path)
+        state = read_checkpoint(path, verify=False)
         with naming_failures(path):
             try:
                 extra = state.get("extra_state") or {}
@@ -88,7 +88,7 @@ class _Survey:
 
 def _is_finite(path: Path) -> bool:
     """A diverged checkpoint is not damaged, but it must not take the place of one that loads."""
-    state = peek_at_checkpoint(path)
+    state = read_checkpoint(path, verify=False)
     try:
         require_finite(state)
     except CheckpointError as error:

@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -80,35 +80,25 @@ def _load(path: Path, **options: Any) -> Any:
         raise RuntimeError(str(error)) from error
 
 
-def load_checked(path: Path, **options: Any) -> Any:
-    """`torch.load` of a file with the right checksums and finite weights."""
+def read_checkpoint(path: Path, verify: bool = True, **options: Any) -> dict[str, Any]:
+    """The saved state, which with `verify` has the right checksums and finite weights.
+
+    Unless `options` for `torch.load` are given, tensors are mapped from the file, so that those
+    never used cost no memory.
+    """
     with naming_failures(path):
+        options = options or {"map_location": "cpu", "weights_only": True, "mmap": is_archive(path)}
         try:
-            with verify_crc_in_background(path):
+            with verify_crc_in_background(path) if verify else nullcontext():
                 state = _load(path, **options)
+            if not isinstance(state, dict) or not isinstance(state.get("model"), dict):
+                require_intact(path)
+                raise CheckpointError("it is not a fairseq checkpoint, as it has no model")
         except DamagedCheckpointError as error:
-            remedy = "copy it again, or run `deepnet checkpoints --repair` on its folder"
-            raise DamagedCheckpointError(f"{error}; {remedy}") from None
-        require_finite(state)
-    return state
-
-
-def peek_at_checkpoint(path: Path) -> dict[str, Any]:
-    """The saved state, with its tensors mapped from the file and not checked."""
-    with naming_failures(path):
-        state = _load(path, map_location="cpu", weights_only=True, mmap=is_archive(path))
-        if not isinstance(state, dict) or not isinstance(state.get("model"), dict):
-            require_intact(path)
-            raise CheckpointError("it is not a fairseq checkpoint, as it has no model")
-    return state
-
-
-def read_checkpoint(path: Path) -> dict[str, Any]:
-    """The saved state. Tensors are mapped from the file, so those never used cost no memory."""
-    with naming_failures(path):
-        with verify_crc_in_background(path):
-            state = peek_at_checkpoint(path)
-        require_finite(state)
+            remedy = "; copy it again, or run `deepnet checkpoints --repair` on its folder"
+            raise DamagedCheckpointError(f"{error}{remedy if verify else ''}") from None
+        if verify:
+            require_finite(state)
     return state
 
 

@@ -1,6 +1,7 @@
 """Checking that a checkpoint's weights belong to the model that is about to use them."""
 
 import logging
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -9,25 +10,29 @@ from torch import Tensor
 from ..errors import CheckpointError
 from ..models import pruning, stamp
 from ..models.base import DeepModel
+from ..models.stamp import Stamps
 from ..nn.spec import Side
-from .matching import SAME_DATA
+from .matching import require_size
+from .storage import naming_failures
 
 logger = logging.getLogger(__name__)
 
-Stamps = dict[Side, stamp.Stamp]
-
-_OUTPUT_KEY = "decoder.output_projection.weight"
+EMBEDDING, OUTPUT_LAYER = "decoder.embed_tokens.weight", "decoder.output_projection.weight"
 
 
-def own_stamps(weights: dict[str, Tensor]) -> Stamps:
-    """The stamp of each stack. There are none in a model that is not ours."""
-    keys = {side: f"{side.value}.{stamp.STAMP_KEY}" for side in Side}
-    return {side: stamp.decode(weights[key]) for side, key in keys.items() if key in weights}
+def require_ours(weights: dict[str, Tensor], path: Path) -> None:
+    """Refuse a checkpoint whose weights carry no stamp, such as a stock model's."""
+    with naming_failures(path):
+        if not stamp.saved_in(weights):
+            raise CheckpointError(
+                "its architecture is not one of deepnet_fairseq's; `deepnet import` converts a "
+                "stock Transformer"
+            )
 
 
 def saved_stamps(state: dict[str, Any]) -> Stamps:
     """The stamp of each stack, from a checkpoint of ours or of fairseq's `transformer`."""
-    return own_stamps(state["model"]) or {
+    return stamp.saved_in(state["model"]) or {
         side: stamp.from_stock_checkpoint(state, side) for side in Side
     }
 
@@ -83,19 +88,9 @@ def _require_fit(state: dict[str, Any], model: DeepModel, resumes_optimizer: boo
     for stack in model.stacks:
         stamp.require_same(found[stack.side], stack.stamp)
     require_vocabularies(weights, model)
-
-    tied = [_OUTPUT_KEY] if getattr(model.cfg, "share_decoder_input_output_embed", False) else []
-    if getattr(model.cfg, "share_all_embeddings", False):
-        tied = [_OUTPUT_KEY, "encoder.embed_tokens.weight"]
-    for key in tied:
-        if not torch.equal(weights[key], weights["decoder.embed_tokens.weight"]):
-            raise CheckpointError(
-                f"its decoder.embed_tokens.weight and {key} differ, so they cannot be tied; drop "
-                "--share-all-embeddings or --share-decoder-input-output-embed"
-            )
-
+    require_tied(weights, model.cfg)
     has_optimizer = state.get("last_optimizer_state") is not None
-    if not own_stamps(weights) and resumes_optimizer and has_optimizer:
+    if not stamp.saved_in(weights) and resumes_optimizer and has_optimizer:
         raise CheckpointError(
             "a stock model's optimiser state does not fit our packed weights; "
             "use --finetune-from-model or --reset-optimizer"
@@ -113,17 +108,31 @@ def _warn_if_steady_changed(state: dict[str, Any], model: DeepModel) -> None:
         )
 
 
+def tied_keys(cfg: Any) -> list[str]:
+    """The keys of the tables that a model with these options ties to EMBEDDING."""
+    if getattr(cfg, "share_all_embeddings", False):
+        return [OUTPUT_LAYER, "encoder.embed_tokens.weight"]
+    return [OUTPUT_LAYER] if getattr(cfg, "share_decoder_input_output_embed", False) else []
+
+
+def require_tied(weights: dict[str, Tensor], cfg: Any) -> None:
+    """Loading would keep only one of two tables that differ."""
+    for key in tied_keys(cfg):
+        if not torch.equal(weights[key], weights[EMBEDDING]):
+            raise CheckpointError(
+                f"its {EMBEDDING} and {key} differ, so they cannot be tied, as "
+                "--share-all-embeddings or --share-decoder-input-output-embed asks"
+            )
+
+
 def require_vocabularies(weights: dict[str, Tensor], model: Any) -> None:
     """Refuse weights whose token or position embeddings differ in number from the model's."""
     for side in (side.value for side in Side if hasattr(model, side.value)):
-        stack = getattr(model, side)
-        saved, wanted = len(weights[f"{side}.embed_tokens.weight"]), len(stack.dictionary)
-        if saved != wanted:
-            raise CheckpointError(
-                f"its {side} knows {saved} tokens and the data has {wanted}; {SAME_DATA}"
-            )
+        stack, saved = getattr(model, side), len(weights[f"{side}.embed_tokens.weight"])
+        require_size("source" if side == "encoder" else "target", saved, len(stack.dictionary))
         table = weights.get(f"{side}.embed_positions.weight")
-        if table is not None and table.shape != stack.embed_positions.weight.shape:
+        own = getattr(stack.embed_positions, "weight", None)
+        if table is not None and own is not None and table.shape != own.shape:
             learned = len(table) - stack.padding_idx - 1
             raise CheckpointError(
                 f"its {side} has learned {learned} positions and the model has "

@@ -31,7 +31,7 @@ def run(args: argparse.Namespace) -> None:
     inputs = [*input_files(args.checkpoint, args.data), journal.beside(args.checkpoint)]
     require_other_file(inputs, args.out)
     exporter = Exporter(args.checkpoint, args.data, args.split)
-    for failure in failures(args.checkpoint, exporter.state, exporter.model, exporter.sample):
+    for failure in failures(exporter.saved, exporter.model, exporter.sample):
         logger.warning(f"warning: {failure}")
     if args.format == "fairseq":
         findings = [str(exporter.to_fairseq(args.out))]

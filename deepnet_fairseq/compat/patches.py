@@ -19,7 +19,7 @@ from fairseq.tasks.multilingual_translation import MultilingualTranslationTask
 from fairseq.trainer import Trainer
 
 from ..checkpoints import fingerprint, matching
-from ..checkpoints.storage import copy_checkpoint, load_checked
+from ..checkpoints.storage import copy_checkpoint, read_checkpoint
 from ..errors import ConfigError
 from ..models import DeepModel, pruning
 from ..models.architectures import unregister_builtin_arch
@@ -61,7 +61,7 @@ class _CheckingTorch:
         name = getattr(file, "name", file)
         if isinstance(name, str | Path) and Path(name).is_file():
             _CheckingTorch.last_loaded = str(name)
-            state = load_checked(Path(name), **options)
+            state = read_checkpoint(Path(name), **options)
             pruning.admit_overrides(state)
             return state
         return torch.load(file, **options)

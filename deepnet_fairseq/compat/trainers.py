@@ -19,10 +19,10 @@ from ..models import DeepModel, pruning
 from ..models.stacks import validate_precision
 from ..nn.spec import Side
 from ..training import optimizer_state, validation_bleu
-from ..training.layer_rates import at_layer_rates
 from ..training.layerdrop import allow_dropped_layers
 from ..training.packed.adam import PackedAdam
 from ..training.packed.training import PackedTraining
+from ..training.steady import apply_lr_scales
 from ..training.validation import require_usable_validation
 
 
@@ -79,14 +79,14 @@ class DeepTrainer(Trainer):
         return total
 
     def _build_optimizer(self) -> None:
+        self._new_optimizer()
+        if self._deep_model.cfg.steady:
+            apply_lr_scales(self, self._deep_model)
+
+    def _new_optimizer(self) -> None:
         super()._build_optimizer()
         if isinstance(self._optimizer, AMPOptimizer):
             self._optimizer.step = functools.partial(_amp_step, self._optimizer)
-        if self._deep_model.cfg.steady:
-            optimizer = self.optimizer.optimizer
-            if self.cfg.distributed_training.zero_sharding == "os":
-                optimizer = optimizer.optim
-            optimizer.step = at_layer_rates(optimizer, self, self._deep_model)
 
     def _optimizer_name(self) -> str:
         return optimizer_state.plain_name(self.cfg)
@@ -163,7 +163,7 @@ class PackedTrainer(DeepTrainer):
             self._packed.step.weights.show_gradients()
         return super().clip_grad_norm(limit)
 
-    def _build_optimizer(self) -> None:
+    def _new_optimizer(self) -> None:
         self._optimizer = self._packed.optimizer()
         self._lr_scheduler = build_lr_scheduler(self.cfg.lr_scheduler, self._optimizer)
         self._lr_scheduler.step_update(0)

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 
 from ..checkpoints.integrity import allowing_non_finite, non_finite_keys
-from ..checkpoints.opening import build_model, load_state, require_ours, setup_task
+from ..checkpoints.opening import Checkpoint
+from ..checkpoints.vetting import require_ours
 from ..inference.sample import Sample
 from . import findings, journal, measures
 
@@ -27,20 +28,19 @@ class CheckResult:
 def check(path: Path, data: Path, split: str, cpu: bool = False) -> CheckResult:
     """Judge the checkpoint at `path` on a sample of `split`, as the monitor would."""
     with allowing_non_finite():
-        state = load_state(path)
-    require_ours(state, path)
-    updates = state["optimizer_history"][-1]["num_updates"]
-    mature_age = findings.mature_age(state["cfg"])
-    if broken := list(non_finite_keys(state["model"])):
+        saved = Checkpoint(path)
+    require_ours(saved.weights, path)
+    updates, mature_age = saved.updates, findings.mature_age(saved.cfg)
+    if broken := list(non_finite_keys(saved.weights)):
         why = f"NaN or infinity in {len(broken)} of its tensors, first in {broken[0]}"
         verdict = findings.Verdict("failed", {"non-finite weights": why})
         remedy = "resume from an earlier checkpoint, with a lower --lr"
         return CheckResult(updates, mature_age, {}, verdict, remedy)
-    task = setup_task(state, data)
+    task = saved.task(data)
     device = torch.device("cuda" if torch.cuda.is_available() and not cpu else "cpu")
     # One small backward pass is not worth compiling for.
-    state["cfg"].model.compile_layers = None
-    model = build_model(state, task, path).to(device)
+    saved.cfg.model.compile_layers = None
+    model = saved.model(task).to(device)
     task.load_dataset(split)
     sample, is_mature = Sample(task, split, model, device), updates >= mature_age
     measured = measures.model_statistics(model, sample)
@@ -50,14 +50,14 @@ def check(path: Path, data: Path, split: str, cpu: bool = False) -> CheckResult:
     return CheckResult(updates, mature_age, measured, verdict, remedy)
 
 
-def failures(path: Path, state: dict[str, Any], model: Any, sample: Sample) -> list[str]:
+def failures(saved: Checkpoint, model: Any, sample: Sample) -> list[str]:
     """A sentence for each fault that the monitor recorded or that forward passes show."""
-    updates = state["optimizer_history"][-1]["num_updates"]
+    path, updates = saved.path, saved.updates
     recorded: dict[str, str] = {}
     # The journal is a second opinion, so one that can't be read stops nothing.
     with suppress(OSError):
         recorded = journal.faults_at(journal.beside(path), updates)
-    is_mature = updates >= findings.mature_age(state["cfg"])
+    is_mature = updates >= findings.mature_age(saved.cfg)
     seen = findings.judge(measures.model_statistics(model, sample), is_mature).faults
     return [
         f"the monitor called {path} failed at update {updates}: {kind}: {why}"

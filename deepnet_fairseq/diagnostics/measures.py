@@ -13,6 +13,7 @@ from fairseq.distributed import utils as distributed_utils
 from torch import Tensor, nn
 
 from ..inference.sample import Batch, Sample
+from ..nn.roles import Role, weight_table
 from ..nn.spec import Side
 
 # One list for each stack, from the bottom up.
@@ -99,11 +100,15 @@ def trace(model: Any, sample: Sample) -> tuple[Tensor, ByStack]:
     """
     inputs = sample.batches[len(sample.batches) // 2].inputs
     last_tokens = inputs.get("prev_output_tokens", inputs["src_tokens"])
-    norms: dict[str, list[Tensor]] = {}
+    sizes: dict[nn.Module, Tensor] = {}
 
-    def note(found: list[Tensor], is_real: Tensor, _: Any, args: tuple[Tensor]) -> None:
-        sizes = args[0].float().square().mean(2).sqrt()
-        found.append((sizes * is_real).sum() / is_real.sum())
+    def note(is_real: Tensor, module: nn.Module, args: tuple[Tensor]) -> None:
+        each = args[0].reshape(*is_real.shape, -1).float().square().mean(2).sqrt()
+        sizes.setdefault(module, (each * is_real).sum() / is_real.sum())
+
+    def measured(layer: Any) -> Tensor:
+        first = (next((sizes[m] for m in own if m in sizes), None) for own in _watched(layer))
+        return torch.stack([features.new_zeros(()) if size is None else size for size in first])
 
     with _evaluating(model) as hooks:
         for stack in model.stacks:
@@ -111,16 +116,23 @@ def trace(model: Any, sample: Sample) -> tuple[Tensor, ByStack]:
             if stack.side is Side.DECODER:
                 # Inside the decoder, all padding is on the right.
                 is_real = last_tokens.ne(sample.pad).byte().sort(descending=True).values
-            hook = partial(note, norms.setdefault(stack.side.value, []), is_real)
-            for layer in stack.layers:
-                for _, norm, _ in layer.sublayers():
-                    hooks.enter_context(norm.register_forward_pre_hook(hook))
+            for module in (m for layer in stack.layers for own in _watched(layer) for m in own):
+                hooks.enter_context(module.register_forward_pre_hook(partial(note, is_real)))
         features = model(**inputs, features_only=True)[0]
     by_layer = {
-        side: torch.stack(found).view(stack.spec.depth, -1).tolist()
-        for stack, (side, found) in zip(model.stacks, norms.items(), strict=True)
+        s.side.value: torch.stack([*map(measured, s.layers)]).tolist() for s in model.stacks
     }
     return features[last_tokens.ne(sample.pad)].float(), by_layer
+
+
+def _watched(layer: Any) -> Iterator[list[nn.Module]]:
+    """For each sub-layer, the modules of which the first that runs gives its "LN input".
+
+    A join may use a norm of its own in place of the layer's, or none at all.
+    """
+    for sublayer, norm, join in layer.sublayers():
+        own = [part.module for part in weight_table(join) if part.role is Role.NORM]
+        yield [norm, *own, sublayer if isinstance(sublayer, nn.Module) else layer.fc1]
 
 
 def _squared_gradient(parameters: Iterable[Tensor], device: torch.device) -> Tensor:

@@ -12,7 +12,7 @@ from tabulate import tabulate
 from tqdm import tqdm
 
 from ..checkpoints import run_folder
-from ..checkpoints.storage import peek_at_checkpoint
+from ..checkpoints.storage import read_checkpoint
 from ..nn.spec import Side
 from . import plots
 from .findings import top_gradient
@@ -146,7 +146,7 @@ def _layer_maps(run: RunLog) -> Any:
 def _mixing_weights(run: RunLog) -> Any:
     """DLCL's W in the newest whole checkpoint, with each row in units of its starting value."""
     newest = run_folder.newest(run.checkpoints, 1)
-    weights = peek_at_checkpoint(newest[0])["model"] if newest else {}
+    weights = read_checkpoint(newest[0], verify=False)["model"] if newest else {}
     matrices = {
         side.value: weight.float().numpy()
         for side in Side

@@ -11,8 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..checkpoints.opening import build_model, load_state, require_ours, setup_task
+from ..checkpoints.opening import Checkpoint
 from ..checkpoints.storage import write_checkpoint
+from ..checkpoints.vetting import require_ours
 from ..corpus.folder import DataFolder
 from ..errors import CheckpointError, ConfigError, MismatchError
 from ..files import staged
@@ -78,10 +79,10 @@ class Exporter:
 
     def __init__(self, path: Path, data: Path, split: str) -> None:
         self._path, self._data = path, data
-        self.state = load_state(path)
-        require_ours(self.state, path)
-        self._task = setup_task(self.state, data)
-        self.model = build_model(self.state, self._task, path)
+        self.saved = Checkpoint(path)
+        require_ours(self.saved.weights, path)
+        self._task = self.saved.task(data)
+        self.model = self.saved.model(self._task)
         if not isinstance(self.model, DeepTransformerModel):
             raise CheckpointError(f"cannot use {path}: only an encoder-decoder can be exported")
         self._task.load_dataset(split)
@@ -92,8 +93,8 @@ class Exporter:
         with staged(out) as partial, warnings.catch_warnings():
             # fairseq's stock attention gives torch a boolean mask beside an additive one.
             warnings.filterwarnings("ignore", "Support for mismatched key_padding_mask")
-            write_checkpoint(folding.stock_checkpoint(self.state, self.model), partial)
-            stock = build_model(load_state(partial), self._task, out)
+            write_checkpoint(folding.stock_checkpoint(self.saved.state, self.model), partial)
+            stock = Checkpoint(partial).model(self._task)
             return self._verified(self._scorer(stock), _EXACT)
 
     def to_ctranslate2(self, out: Path, quantization: str | None) -> Agreement:
@@ -121,12 +122,11 @@ class Exporter:
         from .huggingface.writing import Writer
 
         checker = Checker(self._path, self.model, data, self.sample)
-        updates = self.state["optimizer_history"][-1]["num_updates"]
         with staged(out) as partial:
             partial.mkdir()
             writer = Writer(_copy_vocabularies(data, partial), self.model, directions)
             try:
-                findings = writer.write(checker, out.resolve().name, updates)
+                findings = writer.write(checker, out.resolve().name, self.saved.updates)
             except MismatchError as error:
                 raise CheckpointError(
                     f"the export differs from {self._path}, so nothing was written: {error}"
@@ -135,7 +135,7 @@ class Exporter:
         return findings
 
     def _require_foldable(self) -> None:
-        if reason := folding.obstacle(self.model):
+        if reason := folding.blocker(self.model):
             raise CheckpointError(
                 f"cannot use {self._path}: it cannot be exported: {reason}; "
                 "--format huggingface takes every built-in method"
@@ -173,7 +173,7 @@ class Exporter:
             self._task.source_dictionary.save(f"{scratch}/dict.source.txt")
             self._task.target_dictionary.save(f"{scratch}/dict.target.txt")
             stock = Path(scratch, "stock.pt")
-            write_checkpoint({"args": args, "model": folding.stock_weights(self.model)}, stock)
+            write_checkpoint({"args": args, "model": folding.folded_weights(self.model)}, stock)
             try:
                 converter = FairseqConverter(str(stock), scratch)
                 converter.convert(str(folder), quantization=quantization, force=True)

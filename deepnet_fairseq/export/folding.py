@@ -25,7 +25,7 @@ _SAME_OPTIONS = (
 _STOCK_NAMES = {"deepnet_adam": "adam", "deepnet_cross_entropy": "label_smoothed_cross_entropy"}
 
 
-def obstacle(model: Any) -> str | None:
+def blocker(model: Any) -> str | None:
     """Why a stock Transformer cannot compute this encoder-decoder's function, if it cannot."""
     for stack in model.stacks:
         if (combination := stack.stamp["layer_combination"]) != "none":
@@ -35,22 +35,24 @@ def obstacle(model: Any) -> str | None:
             )
         if lacking := stack.scheme.stock_lacks:
             return f"a stock Transformer lacks {lacking}"
+        if stack.widen is not None:
+            return "a stock Transformer has only one stream"
     return None
 
 
-def stock_weights(model: Any) -> dict[str, Tensor]:
+def folded_weights(model: Any) -> dict[str, Tensor]:
     """The state dict without stamps, and with alpha and any ramp folded into the weights."""
     weights = model.state_dict()
     for stack in model.stacks:
         side = stack.side.value
         del weights[f"{side}.{stamp.STAMP_KEY}"]
         ramp = float(weights.pop(f"{side}.branch_ramp.scale", 1))
-        scale_branches(weights, side, ramp / stack.scheme.alpha)
+        scale_branches(weights, stack.scheme, ramp / stack.scheme.alpha)
     return weights
 
 
 def stock_options(model: Any) -> Namespace:
-    """The options with which fairseq builds the `transformer` that takes `stock_weights`."""
+    """The options with which fairseq builds the `transformer` that takes `folded_weights`."""
     options = {name: getattr(model.cfg, name) for name in _SAME_OPTIONS}
     for stack in model.stacks:
         side = stack.side
@@ -77,7 +79,7 @@ def stock_checkpoint(state: dict[str, Any], model: Any) -> dict[str, Any]:
     stock = {
         "args": None,
         "cfg": cfg,
-        "model": stock_weights(model),
+        "model": folded_weights(model),
         "optimizer_history": state["optimizer_history"][-1:],
         "extra_state": {"train_iterator": {"epoch": 1, "iterations_in_epoch": 0}},
     }

@@ -11,11 +11,12 @@ from fairseq import utils
 from fairseq.data import Dictionary
 from fairseq.dataclass.configs import GenerationConfig
 
-from ..checkpoints.opening import build_model, load_state, setup_task, trained_pairs
+from ..checkpoints.opening import Checkpoint
 from ..corpus.folder import DataFolder
 from ..errors import CheckpointError, ConfigError
 from ..models import DeepModel
 from ..models.config import flag
+from ..nn.spec import Side
 from .exported_model import ExportedModel, import_ctranslate2
 from .search import Decoding, Engine, Hypothesis, Languages, Sentence, direction
 from .strategies import RepeatBlocker, SeededSampling
@@ -41,17 +42,15 @@ class FairseqEngine(Engine):
             raise ConfigError("this GPU has no bfloat16; use --precision float16")
         self._models: list[Any] = []
         for path in checkpoints:
-            state = load_state(path, overrides)
-            if "encoder.embed_tokens.weight" not in state["model"] or (
-                "decoder.embed_tokens.weight" not in state["model"]
-            ):
+            saved = Checkpoint(path, overrides)
+            if not all(f"{side.value}.embed_tokens.weight" in saved.weights for side in Side):
                 raise CheckpointError(f"cannot use {path}: it is not an encoder-decoder")
-            trained = trained_pairs(state, data.path) or list(data.manifest.pairs)
+            trained = saved.directions(data.path) or list(data.manifest.pairs)
             if not all("-" in pair for pair in trained):
                 raise CheckpointError(f"cannot use {path}: {data.path} is a language model's data")
             asked = self.languages = source, target = direction(path, trained, asked)
-            self._task = setup_task(state, data.path, source_lang=source, target_lang=target)
-            model = build_model(state, self._task, path, **options)
+            self._task = saved.task(data.path, source_lang=source, target_lang=target)
+            model = saved.model(self._task, **options)
             _avoid_fast_path(model)
             model = model.half() if is_half else model
             if decoding.precision not in (None, "float32"):
@@ -125,8 +124,8 @@ class CTranslate2Engine(Engine):
         self._source_tags, self._target_tags = exported.directions["-".join(self.languages)]
         self.source_dictionary = Dictionary.load(str(folder.dictionary_path(self.languages[0])))
         self._all_tags = {tag for tags in exported.directions.values() for tag in chain(*tags)}
-        targets = Dictionary.load(str(folder.dictionary_path(self.languages[1])))
-        self.decoding, self._options = decoding, _ctranslate2_options(decoding, len(targets))
+        targets = folder.dictionary_path(self.languages[1])
+        self.decoding, self._options = decoding, _ctranslate2_options(decoding, targets)
         self.max_source_positions = exported.max_source_positions
         self.max_target_positions = exported.max_target_positions
         self.draws_by_batch = "sampling" in decoding.fairseq_options
@@ -161,7 +160,7 @@ class CTranslate2Engine(Engine):
         return Hypothesis(pieces, score, len(tokens))
 
 
-def _ctranslate2_options(decoding: Decoding, vocabulary_size: int) -> dict[str, Any]:
+def _ctranslate2_options(decoding: Decoding, target_dictionary: Path) -> dict[str, Any]:
     """fairseq's options under CTranslate2's names. One that it lacks is refused."""
     given = dict(decoding.fairseq_options)
     options = {
@@ -176,11 +175,13 @@ def _ctranslate2_options(decoding: Decoding, vocabulary_size: int) -> dict[str, 
     if given.pop("sampling", False):
         given.pop("seed", None)
         share, count = given.pop("sampling_topp", -1), given.pop("sampling_topk", -1)
+        # CTranslate2 fails on a count above the number of tokens, which is no limit at all.
+        is_limit = 0 < count < len(Dictionary.load(str(target_dictionary)))
         options |= {
             # As in fairseq, the beam is then the number of samples.
             "beam_size": 1,
             "num_hypotheses": 1 if count == 1 else decoding.beam,
-            "sampling_topk": count if 0 < count < vocabulary_size else 0,
+            "sampling_topk": count if is_limit else 0,
             "sampling_topp": share if 0 < share < 1 else 1,
             "sampling_temperature": given.pop("temperature", 1),
         }

@@ -38,7 +38,7 @@ def dropout_factors(index: Tensor, noise: Tensor) -> Tensor:
     return is_kept * (LEVELS / (LEVELS - noise[2]).float())
 
 
-def dropped(x: Tensor, noise: Tensor, use: int) -> Tensor:
+def apply_dropout(x: Tensor, noise: Tensor, use: int) -> Tensor:
     """`x` after dropout. Each `use` of one noise, from 0 to 3, has its own mask."""
     index = torch.arange(x.numel(), dtype=torch.int32, device=x.device).view(x.shape)
     return (x * dropout_factors(index + use * _USE_STRIDE, noise)).to(x.dtype)

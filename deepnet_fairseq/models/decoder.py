@@ -10,8 +10,10 @@ from fairseq.data import Dictionary
 from fairseq.models import FairseqIncrementalDecoder
 from torch import Tensor, nn
 
-from ..nn.attention import Context, padding_mask
-from ..nn.cache import DecodingCache, Step, Workspace
+from ..nn.attention import Context
+from ..nn.backends import Padded, padding_mask
+from ..nn.cache import DecodingCache, DecodingStep, Workspace
+from ..nn.positions import positions_of
 from ..nn.spec import Side
 from .encoder import EncoderOut
 from .replay import can_replay, replay
@@ -104,23 +106,24 @@ class Decoder(TokenStack, FairseqIncrementalDecoder):
         else:
             cache = self._cache(prev_output_tokens, encoder_out, incremental_state)
             is_first, restore = cache.is_empty, cache.ungrouped
-            step = cache.advance(self.embed(prev_output_tokens, last_only=True))
+            last, past = prev_output_tokens[:, -1:], prev_output_tokens.size(1) - 1
+            step = cache.advance(self.embed(last, positions_of(last.eq(self.padding_idx), past)))
             wants_attention, is_padding = self.need_attn, None
             wants_more = wants_attention or alignment_layer is not None or return_all_hiddens
             if cache.for_graphs and not (is_first or wants_more):
 
-                def run(own: Step) -> Tensor:
-                    return self.run_layers(own.x, self._step_contexts(cache, own, None))
+                def run(own: DecodingStep) -> Tensor:
+                    return self.run_layers(own.x, self.step_contexts(cache, own))
 
                 x = replay(cache.workspace, run, step)
                 return restore(x), {"attn": [None], "inner_states": []}
             x = step.x
-            contexts = self._step_contexts(cache, step, encoder_out if is_first else None)
+            contexts = self.step_contexts(cache, step, _memories(encoder_out) if is_first else ())
 
         alignments: list[Tensor] = []
         if wants_attention or alignment_layer is not None:
-            layer = -1 if alignment_layer is None else alignment_layer
-            contexts[layer] = replace(contexts[layer], alignments=alignments)
+            context = contexts[-1 if alignment_layer is None else alignment_layer]
+            context.across = replace(context.across, alignments=alignments)
         states = [x] if return_all_hiddens else None
         # A step is mostly small operations, which cost less in inference mode.
         is_lean = incremental_state is not None and self._idle_workspaces is not None
@@ -141,10 +144,10 @@ class Decoder(TokenStack, FairseqIncrementalDecoder):
         # Once all padding is on the right, causality hides it, and the fused kernels need no mask.
         is_padding, order = tokens.eq(self.padding_idx).byte().sort(dim=1, stable=True)
         inverse_order = order.argsort(dim=1).unsqueeze(2)
-        mask = _memory_mask(encoder_out)
+        across = Padded(_memory_mask(encoder_out))
         return (
             self.embed(tokens.gather(1, order)),
-            [Context(causal=True, memory=m, memory_mask=mask) for m in self._memories(encoder_out)],
+            self.contexts(Padded(causal=True), across, _memories(encoder_out)),
             lambda y: y.gather(1, inverse_order.expand_as(y)),
             is_padding.bool(),
         )
@@ -171,22 +174,6 @@ class Decoder(TokenStack, FairseqIncrementalDecoder):
         incremental_state[self._cache_key] = cache
         return cache
 
-    def _step_contexts(
-        self, cache: DecodingCache, step: Step, encoder_out: EncoderOut | None
-    ) -> list[Context]:
-        memories = self._memories(encoder_out, stride=cache.group_size)
-        return [
-            Context(step.self_mask, memory=memory, memory_mask=step.memory_mask, cache=layer)
-            for memory, layer in zip(memories, cache.layers(step), strict=True)
-        ]
-
-    def _memories(self, encoder_out: EncoderOut | None, stride: int = 1) -> list[Any]:
-        """For each layer, every `stride`th row of what it attends to, (rows, source, width)."""
-        if encoder_out is None:
-            return [None] * self.spec.depth
-        memories = [memory.transpose(0, 1)[::stride] for memory in encoder_out["encoder_out"]]
-        return memories * (self.spec.depth // len(memories))
-
     def reorder_incremental_state(
         self, incremental_state: IncrementalState, new_order: Tensor
     ) -> None:
@@ -196,6 +183,11 @@ class Decoder(TokenStack, FairseqIncrementalDecoder):
 
     # fairseq's version is slow, as it visits every submodule at every step.
     reorder_incremental_state_scripting = reorder_incremental_state
+
+
+def _memories(encoder_out: EncoderOut | None) -> list[Tensor]:
+    """Each is (batch, source, width)."""
+    return [memory.transpose(0, 1) for memory in encoder_out["encoder_out"]] if encoder_out else []
 
 
 def _memory_mask(encoder_out: EncoderOut | None) -> Tensor | None:

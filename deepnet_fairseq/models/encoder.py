@@ -6,7 +6,6 @@ import torch
 from fairseq.models import FairseqEncoder
 from torch import Tensor
 
-from ..nn.attention import Context, padding_mask
 from ..nn.spec import Side
 from .token_stack import TokenStack
 
@@ -36,8 +35,7 @@ class Encoder(TokenStack, FairseqEncoder):
         is_padding = src_tokens.eq(self.padding_idx)
         x = self.embed(src_tokens)
         states = [x] if return_all_hiddens else None
-        context = Context(self_mask=padding_mask(is_padding, x.dtype))
-        output = self.run_layers(x, [context] * self.spec.depth, states, is_padding)
+        output = self.full_pass(x, is_padding=is_padding, states=states)
         return {
             "encoder_out": [memory.transpose(0, 1) for memory in output.view(-1, *x.shape)],
             "encoder_states": [state.transpose(0, 1) for state in states or []],

@@ -54,7 +54,7 @@ def describe_pruned(cfg: Any, kept: Kept) -> None:
 
 def prune(weights: dict[str, Tensor], cfg: Any, kept: Kept) -> None:
     """Cut stamped `weights` down to the layers `kept`, for the pruned model's options `cfg`."""
-    saved = {s: stamp.decode(weights[f"{s.value}.{stamp.STAMP_KEY}"]) for s in sides(cfg)}
+    saved = stamp.saved_in(weights)
     whole = Namespace(**as_dict(cfg))
     for side, layers in kept.items():
         depth = saved[side][f"{side.value}_layers"]
@@ -71,9 +71,9 @@ def prune(weights: dict[str, Tensor], cfg: Any, kept: Kept) -> None:
     logger.info(f"pruned the model, as {as_flags(kept)} asks")
 
 
-def admit_overrides(state: Any) -> None:
+def admit_overrides(state: dict[str, Any]) -> None:
     """fairseq ignores an override of an option that a checkpoint lacks, as older ones do these."""
-    saved = state.get("cfg") if isinstance(state, dict) else None
+    saved = state.get("cfg")
     options = saved.get("model") if isinstance(saved, dict) else None
     if isinstance(options, dict) and "residual_scheme" in options:
         for side in sides(Namespace(**options)):

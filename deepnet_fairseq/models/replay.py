@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ..errors import MismatchError
 from ..kernels import graphs
-from ..nn.cache import Step, Workspace
+from ..nn.cache import DecodingStep, Workspace
 from ..nn.dropout import Dropout
 
 logger = logging.getLogger(__name__)
@@ -39,7 +39,9 @@ def _decline(reason: str) -> bool:
     return False
 
 
-def replay(workspace: Workspace, run: Callable[[Step], Tensor], step: Step) -> Tensor:
+def replay(
+    workspace: Workspace, run: Callable[[DecodingStep], Tensor], step: DecodingStep
+) -> Tensor:
     """`run(step)`. Capturing runs a step twice, which only writes the same slots again."""
     sizes = tuple(tensor.shape for tensor in step)
     if sizes in workspace.graphs:

@@ -1,79 +1,75 @@
 """Rewriting a model's weights for other depths, by leaving layers out or by copying them."""
 
-import re
-from itertools import pairwise
+from collections import defaultdict
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from ..errors import CheckpointError
-from ..nn.combinations import COMBINATIONS
-from ..nn.spec import Side
+from ..nn.combinations import COMBINATIONS, Combination, Origins
+from ..nn.layer import Layer
+from ..nn.roles import Role, weight_table
+from ..nn.schemes import Scheme
 from . import stamp
-from .stacks import combination_name, sides, stack_spec
+from .stacks import combination_name, scheme_of
 
-_PER_LAYER = re.compile(r"(\w+)\.(layers|history\.layer_norms)\.(\d+)\.(.+)")
-_LAST_PROJECTION = re.compile(r"layers\.\d+\.(\w+_attn\.out_proj|fc2)\.(weight|bias)")
+Weights = dict[str, Tensor]
 
 
-def resize(weights: dict[str, Tensor], options: Any, origins: dict[Side, list[int]]) -> None:
+def resize(weights: Weights, options: Any, origins: Origins) -> None:
     """Rewrite stamped `weights` so that a side's layer i computes what `origins[side][i]` did.
 
     `options` are the model's, with the new depths. A side that `origins` lacks keeps its layers.
-    A layer combination keeps its weights for as long as the origins rise, and takes the layers
-    after that as new ones.
     """
-    saved = {s: stamp.decode(weights[f"{s.value}.{stamp.STAMP_KEY}"]) for s in sides(options)}
-    whole = {side: list(range(saved[side][f"{side.value}_layers"])) for side in saved}
-    origins = whole | origins
-    kept = {side: _rising_start(origins[side]) for side in saved}
+    saved = stamp.saved_in(weights)
+    depths = {side: saved[side][f"{side.value}_layers"] for side in saved}
+    origins = {side: list(range(depth)) for side, depth in depths.items()} | origins
     # Alpha can depend on both depths, so both stacks are visited.
-    for side in saved:
-        name, wanted = side.value, stamp.describe(options, side)
-        _move_layers(weights, name, origins[side])
-        scale_branches(weights, name, wanted["alpha"] / saved[side]["alpha"])
+    for side, depth in depths.items():
+        name, wanted, scheme = side.value, stamp.describe(options, side), scheme_of(options, side)
+        combination = COMBINATIONS[method := combination_name(options, side)]
+        for modules in ("layers", *(f"history.{own}" for own in combination.per_layer)):
+            _renumber(weights, f"{name}.{modules}.", origins[side])
+        scale_branches(weights, scheme, wanted["alpha"] / saved[side]["alpha"])
         weights[f"{name}.{stamp.STAMP_KEY}"] = stamp.encode(wanted)
-        if (key := f"{name}.history.weight") not in weights:
-            continue
-        method = combination_name(options, side)
-        combination = COMBINATIONS[method]
+        mixing = _taken(weights, f"{name}.history.")
         try:
-            if kept[side] != whole[side]:
-                weights[key] = combination.pruned(weights[key], kept[side])
-            if combination.feeds_decoder_layers:
-                weights[key] = weights[key][kept[Side.DECODER]]
-            if kept != origins:
-                weights[key] = combination.deepened(weights[key], stack_spec(options, side))
+            combination.resize(mixing, scheme.spec, depth, origins)
         except NotImplementedError:
             raise CheckpointError(
                 f"its layer combination {method} cannot change its depth in this way; give the "
                 "class `pruned` to lose layers, and `deepened` to gain them"
             ) from None
+        weights.update({f"{name}.history.{key}": weight for key, weight in mixing.items()})
 
 
-def scale_branches(weights: dict[str, Tensor], stack: str, factor: float) -> None:
-    """Multiply the output of each sub-layer of `stack` by `factor`, in new tensors.
+def scale_branches(weights: Weights, scheme: Scheme, factor: float) -> None:
+    """Multiply the output of each sub-layer of the scheme's stack by `factor`, in new tensors.
 
     This moves weights to another alpha, as LN(a x + f) = LN(b x + f b / a) up to LN's epsilon.
     """
-    for key, weight in weights.items():
-        if key.startswith(f"{stack}.") and _LAST_PROJECTION.fullmatch(key[len(stack) + 1 :]):
-            weights[key] = weight.float() * factor
+    # All layers have the same last projections, so one layer tells their names.
+    with torch.random.fork_rng(devices=()):
+        parts = weight_table(Layer(0, scheme, Combination(scheme)))
+    for name in (part.name for part in parts if part.role in (Role.OUTPUT, Role.FFN_OUT)):
+        for index in range(scheme.spec.depth):
+            key = f"{scheme.spec.side.value}.layers.{index}.{name}"
+            weights[key] = weights[key].float() * factor
 
 
-def _rising_start(origins: list[int]) -> list[int]:
-    falls = (i for i, (below, above) in enumerate(pairwise(origins), 1) if above <= below)
-    return origins[: next(falls, len(origins))]
+def _taken(weights: Weights, prefix: str) -> Weights:
+    """Removes the weights under `prefix`, and returns them without it."""
+    keys = [key for key in weights if key.startswith(prefix)]
+    return {key.removeprefix(prefix): weights.pop(key) for key in keys}
 
 
-def _move_layers(weights: dict[str, Tensor], stack: str, origins: list[int]) -> None:
-    places: dict[int, list[int]] = {}
+def _renumber(weights: Weights, prefix: str, origins: list[int]) -> None:
+    """Make item i of the list of modules under `prefix` what item `origins[i]` was."""
+    places = defaultdict(list)
     for place, origin in enumerate(origins):
-        places.setdefault(origin, []).append(place)
-    moved = {}
-    for key in list(weights):
-        if (match := _PER_LAYER.fullmatch(key)) and match[1] == stack:
-            weight = weights.pop(key)
-            for copy, place in enumerate(places.get(int(match[3]), [])):
-                moved[f"{stack}.{match[2]}.{place}.{match[4]}"] = weight.clone() if copy else weight
-    weights.update(moved)
+        places[str(origin)].append(place)
+    for key, weight in _taken(weights, prefix).items():
+        index, _, name = key.partition(".")
+        for copy, place in enumerate(places[index]):
+            weights[f"{prefix}{place}.{name}"] = weight.clone() if copy else weight

@@ -4,20 +4,25 @@ import logging
 from typing import Any
 
 import torch
+from fairseq.data import Dictionary
 from fairseq.models import FairseqEncoderDecoderModel, FairseqEncoderModel, FairseqLanguageModel
 from fairseq.models.roberta.model import RobertaClassificationHead, RobertaLMHead
 from torch import Tensor, nn
 
 from ..errors import ConfigError
+from ..nn.embedding import new_embedding
 from ..nn.spec import Side
 from .base import DeepModel
 from .config import DeepTransformerConfig, LanguageModelConfig, MaskedModelConfig
 from .decoder import Decoder, DecoderOut
 from .encoder import Encoder
 from .stacks import side_option
-from .token_stack import token_embedding
 
 logger = logging.getLogger(__name__)
+
+
+def token_embedding(dictionary: Dictionary, width: int) -> nn.Embedding:
+    return new_embedding(len(dictionary), width, dictionary.pad())
 
 
 class DeepTransformerModel(DeepModel, FairseqEncoderDecoderModel):

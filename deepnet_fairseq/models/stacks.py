@@ -8,8 +8,8 @@ from omegaconf import DictConfig, OmegaConf
 from ..errors import ConfigError
 from ..nn.combinations import COMBINATIONS
 from ..nn.layer import ACTIVATIONS
-from ..nn.schemes import SCHEMES
-from ..nn.spec import Side, StackSpec
+from ..nn.schemes import SCHEMES, Scheme
+from ..nn.spec import Block, Side, StackSpec
 from .config import flag
 
 _CHOICES: dict[str, Any] = {
@@ -51,6 +51,8 @@ def combination_name(cfg: Any, side: Side) -> str:
 
 def stack_spec(cfg: Any, side: Side) -> StackSpec:
     """One stack's options, in the form that `nn` takes without knowing fairseq."""
+    # `deepnet grow` passes the saved options, which may be older than these.
+    block = Block(**{name: getattr(cfg, name, usual) for name, usual in vars(Block()).items()})
     return StackSpec(
         side=side,
         encoder_depth=getattr(cfg, "encoder_layers", None) or 0,
@@ -59,16 +61,19 @@ def stack_spec(cfg: Any, side: Side) -> StackSpec:
         ffn_width=side_option(cfg, side, "ffn_embed_dim"),
         heads=side_option(cfg, side, "attention_heads"),
         memory_width=getattr(cfg, "encoder_embed_dim", None) if side is Side.DECODER else None,
-        activation=cfg.activation_fn,
+        block=block,
         dropout=cfg.dropout,
         attention_dropout=cfg.attention_dropout,
         activation_dropout=cfg.activation_dropout,
         checkpoint_activations=cfg.checkpoint_activations,
         compile_backend=cfg.compile_layers,
-        # `deepnet grow` passes the saved options, which may be older than these.
         steady=getattr(cfg, "steady", False),
         layerdrop=getattr(cfg, f"{side.value}_layerdrop", 0.0),
     )
+
+
+def scheme_of(cfg: Any, side: Side) -> Scheme:
+    return SCHEMES[cfg.residual_scheme](stack_spec(cfg, side))
 
 
 def validate(cfg: Any) -> None:

@@ -8,7 +8,7 @@ fairseq's own `transformer` has no stamp, so one is worked out from what its che
 import json
 import re
 from argparse import Namespace
-from dataclasses import fields
+from dataclasses import asdict, fields
 from typing import Any
 
 import torch
@@ -17,9 +17,9 @@ from torch import Tensor
 
 from ..errors import CheckpointError
 from ..nn.schemes import LATER_SCHEMES, SCHEMES
-from ..nn.spec import Side
+from ..nn.spec import Block, Side
 from .config import DeepTransformerConfig, flag
-from .stacks import combination_name, side_option, stack_spec
+from .stacks import combination_name, scheme_of, side_option
 
 # One digit, so that stamps of different formats still average.
 FORMAT_VERSION = 2
@@ -27,6 +27,7 @@ FORMAT_VERSION = 2
 STAMP_KEY = "version_stamp"
 
 Stamp = dict[str, Any]
+Stamps = dict[Side, Stamp]
 
 MODEL_OPTIONS = (
     "activation_fn",
@@ -36,6 +37,8 @@ MODEL_OPTIONS = (
 )
 SIDE_OPTIONS = ("layers", "embed_dim", "ffn_embed_dim", "attention_heads", "learned_pos")
 
+# A stamp that lacks one of these has this value. Stock weights may tell of no activation.
+_DEFAULTS = {name: value for name, value in asdict(Block()).items() if name not in MODEL_OPTIONS}
 # Set for LATER_SCHEMES, to tell them from a user's older scheme with the same name and keys.
 _BUILT_IN = "built_in"
 # fairseq 0.12.2 keeps untrained copies of the encoder's weights for its inference fast path.
@@ -50,7 +53,7 @@ _UNSUPPORTED_OPTIONS = (
 
 def describe(cfg: Any, side: Side) -> Stamp:
     """The stamp of the stack that these options build."""
-    scheme = SCHEMES[cfg.residual_scheme](stack_spec(cfg, side))
+    scheme = scheme_of(cfg, side)
     is_later = SCHEMES[cfg.residual_scheme] is LATER_SCHEMES.get(cfg.residual_scheme)
     return {
         "format": FORMAT_VERSION,
@@ -84,8 +87,15 @@ def decode(tensor: Tensor) -> Stamp:
     return stamp
 
 
+def saved_in(weights: dict[str, Tensor]) -> Stamps:
+    """The stamp of each stack. There are none in a model that is not ours."""
+    keys = {side: f"{side.value}.{STAMP_KEY}" for side in Side}
+    return {side: decode(weights[key]) for side, key in keys.items() if key in weights}
+
+
 def differences(one: Stamp, other: Stamp, one_place: str, other_place: str) -> str:
-    """The entries that both stamps have and that differ, in words. Empty if there are none."""
+    """The entries that both stamps know and that differ, in words. Empty if there are none."""
+    one, other = _DEFAULTS | one, _DEFAULTS | other
     name = one["residual_scheme"]
     if name == other["residual_scheme"] and one.get(_BUILT_IN) != other.get(_BUILT_IN):
         ours, theirs = (one_place, other_place) if _BUILT_IN in one else (other_place, one_place)

@@ -7,12 +7,14 @@ that no row descends from is used again, so a beam needs little more room than o
 """
 
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from .backends import Cached
 from .spec import StackSpec
 
 # The smallest sizes of a cache. Each larger one is twice the last, so a few graphs serve them all.
@@ -40,31 +42,10 @@ class Workspace:
         return Workspace, ()
 
 
-class LayerCache(NamedTuple):
-    """One layer's part of the cache. `own` and `memory` are each its keys and its values.
-
-    Those are views, (groups, heads, slots or source, head width), of `own_rows`,
-    (groups * slots, 2 * width), and of `memory_rows`, (groups, source, 2 * width).
-    """
-
-    own_rows: Tensor
-    memory_rows: Tensor
-    own: tuple[Tensor, Tensor]
-    memory: tuple[Tensor, Tensor]
-    slots: Tensor
-
-    def store(self, new: Tensor) -> None:
-        """This step's keys beside its values, (groups, group size, 2 * width)."""
-        self.own_rows.index_copy_(0, self.slots, new.detach().flatten(0, 1).to(self.own_rows.dtype))
-
-    def store_memory(self, projected: Tensor) -> None:
-        self.memory_rows[: len(projected), : projected.size(1)] = projected.detach()
-
-
-class Step(NamedTuple):
+class DecodingStep(NamedTuple):
     """All that differs between two steps on a cache of one size.
 
-    `x` is (groups, group size, width), and `slots` has each row's place in `own_rows`. The masks
+    `x` is (groups, group size, width), and `slots` has each row's place in the cache. The masks
     are additive, (groups, 1, group size, slots) and (groups, 1, 1, source).
     """
 
@@ -106,7 +87,7 @@ class DecodingCache:
     def is_empty(self) -> bool:
         return self._ancestry.size(1) == 0
 
-    def advance(self, x: Tensor) -> Step:
+    def advance(self, x: Tensor) -> DecodingStep:
         """Give each row a free slot. `x` is (rows, 1, width)."""
         size, used = self.group_size, self._ancestry.size(1)
         live = len(self._rows) // size
@@ -127,16 +108,23 @@ class DecodingCache:
             self._own[:, :, used:needed] = 0
         starts = torch.arange(0, groups * room, room, device=x.device)
         places = (self._grouped(slots) + starts[:, None, None]).flatten()
-        return Step(self._grouped(x[:, 0]), self._grouped(mask)[:, None], self._memory_mask, places)
+        return DecodingStep(
+            self._grouped(x[:, 0]), self._grouped(mask)[:, None], self._memory_mask, places
+        )
 
-    def layers(self, step: Step) -> list[LayerCache]:
-        def keys_and_values(rows: Tensor) -> Any:
-            keys, values = rows.unflatten(3, (2, self._spec.heads, -1)).permute(3, 0, 1, 4, 2, 5)
-            return zip(keys, values, strict=True)
+    def backends(self, step: DecodingStep) -> Iterator[tuple[Cached, Cached]]:
+        """For each layer, those of its self-attention and its cross-attention."""
 
-        seen = keys_and_values(self._own[:, :, : step.self_mask.size(3)])
-        parts = self._own.flatten(1, 2), self._memory, seen, keys_and_values(self._memory)
-        return [LayerCache(*own, step.slots) for own in zip(*parts, strict=True)]
+        def by_layer(rows: Tensor, seen: Tensor, mask: Tensor, slots: Tensor | None) -> Any:
+            heads = seen.unflatten(3, (2, -1, self._spec.head_width)).permute(3, 0, 1, 4, 2, 5)
+            return (
+                Cached(mask, rows=own, keys_and_values=views, slots=slots)
+                for own, *views in zip(rows, *heads, strict=True)
+            )
+
+        seen = self._own[:, :, : step.self_mask.size(3)]
+        own = by_layer(self._own.flatten(1, 2), seen, step.self_mask, step.slots)
+        return zip(own, by_layer(self._memory, self._memory, step.memory_mask, None), strict=True)
 
     def ungrouped(self, y: Tensor) -> Tensor:
         """(groups, group size, any) to a new (rows, 1, any), in the order of the search."""
@@ -197,7 +185,7 @@ class DecodingCache:
 
     def _allocate(self, memory_mask: Tensor, slots: int) -> None:
         live, source = len(memory_mask), memory_mask.size(3)
-        groups, depth, width = self._groups_for(live), self._spec.depth, 2 * self._spec.width
+        groups, depth, width = self._groups_for(live), self._spec.depth, 2 * self._spec.key_width
         slots = _doubled(_FEWEST_SLOTS, slots)
         padded = _doubled(_SHORTEST_SOURCE, source) if self.for_graphs and source else source
         self._own = self.workspace.tensor("own", memory_mask, depth, groups, slots, width)

@@ -8,17 +8,18 @@ from torch.autograd.function import once_differentiable
 
 
 class Centring:
-    """The identity on (batch, length, width) states. Their gradient loses its mean over tokens.
+    """The identity on (batch, length, …) states. Their gradient loses its mean over tokens.
 
     `is_padding` is (batch, length). Padding has no gradient, and is given none.
     """
 
     def __init__(self, is_padding: Tensor) -> None:
-        self._is_real = is_padding.logical_not().unsqueeze(2).float()
+        self._is_real = is_padding.logical_not().float()
         self._count = self._is_real.sum().clamp(min=1)
 
     def __call__(self, x: Tensor) -> Tensor:
-        return _Centre.apply(x, self._is_real, self._count)
+        is_real = self._is_real.view(*x.shape[:2], *[1] * (x.dim() - 2))
+        return _Centre.apply(x, is_real, self._count)
 
 
 class _Centre(torch.autograd.Function):

@@ -1,16 +1,20 @@
 """Layer combinations: what each layer reads."""
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 
 from .dropout import Dropout
 from .history import History
+from .roles import Role
 from .schemes import Scheme
-from .spec import Draw, Role, StackSpec
+from .spec import Init, Side, StackSpec
 
-Step = Callable[[Tensor], Tensor]
+LayerFunction = Callable[[Tensor], Tensor]
+# For each stack, the trained layer behind each layer of a resized model.
+Origins = dict[Side, list[int]]
 
 
 def dropped(x: Tensor) -> Tensor:
@@ -23,19 +27,37 @@ class Combination(nn.Module):
 
     # Whether this belongs in an encoder, and makes one memory for each decoder layer.
     feeds_decoder_layers = False
+    # The lists that have a module for each layer, which goes where its layer goes.
+    per_layer = ("layer_norms",)
 
     def __init__(self, scheme: Scheme) -> None:
         super().__init__()
 
-    def adjust(self, draw: Draw, role: Role) -> Draw:
+    def adjust(self, draw: Init, role: Role) -> Init:
         """The initialisation of a layer's matrix, given the scheme's."""
         return draw
 
-    def forward(self, x: Tensor, layers: Sequence[Step]) -> Tensor:
+    def forward(self, x: Tensor, layers: Sequence[LayerFunction]) -> Tensor:
         """Run `layers` on the embeddings `x`, (batch, length, width), to the same shape."""
         for layer in layers:
             x = layer(x)
         return x
+
+    @classmethod
+    def resize(
+        cls, weights: dict[str, Tensor], spec: StackSpec, old_depth: int, origins: Origins
+    ) -> None:
+        """Rewrite this module's saved `weights` for the stack `spec`, but for those `per_layer`.
+
+        `weight` is kept for as long as the origins rise, and takes the layers after that as new.
+        """
+        if "weight" not in weights:
+            return
+        kept = {side: _rising_start(layers) for side, layers in origins.items()}
+        if kept[spec.side] != list(range(old_depth)):
+            weights["weight"] = cls.pruned(weights["weight"], kept[spec.side])
+        if kept != origins:
+            weights["weight"] = cls.deepened(weights["weight"], spec)
 
     @staticmethod
     def deepened(weight: Tensor, spec: StackSpec) -> Tensor:
@@ -47,13 +69,18 @@ class Combination(nn.Module):
         """A trained `weight`, for a stack of only the layers `kept`, in rising order."""
         raise NotImplementedError
 
-    def _kept(self, weight: Tensor, layers: Sequence[Step]) -> tuple[Tensor, list[int]]:
+    def _kept(self, weight: Tensor, layers: Sequence[LayerFunction]) -> tuple[Tensor, list[int]]:
         """The weight and the layers of this pass, so that dropping a layer equals pruning it."""
         kept = [index for index, layer in enumerate(layers) if layer is not dropped]
         return weight if len(kept) == len(layers) else self.pruned(weight, kept), kept
 
 
-def _every_output(x: Tensor, layers: Sequence[Step]) -> list[Tensor]:
+def _rising_start(origins: list[int]) -> list[int]:
+    falls = (i for i, (below, above) in enumerate(pairwise(origins), 1) if above <= below)
+    return origins[: next(falls, len(origins))]
+
+
+def _every_output(x: Tensor, layers: Sequence[LayerFunction]) -> list[Tensor]:
     outputs = [x]
     for layer in layers:
         if layer is not dropped:
@@ -78,10 +105,10 @@ class DLCLVariant(Combination):
         super().__init__(scheme)
         self.normalizes_first = scheme.normalizes_first
 
-    def adjust(self, draw: Draw, role: Role) -> Draw:
+    def adjust(self, draw: Init, role: Role) -> Init:
         # The authors draw query, key and value as one matrix, which has twice the fan.
         drawn_together = role in (Role.QUERY, Role.KEY, Role.VALUE)
-        return Draw(draw.gain * (0.5**0.5 if drawn_together else 1.0), uniform=True)
+        return Init(draw.gain * (0.5**0.5 if drawn_together else 1.0), uniform=True)
 
 
 class DLCL(DLCLVariant):
@@ -92,18 +119,18 @@ class DLCL(DLCLVariant):
     """
 
     weight: Tensor
-    norm_type: type[nn.Module] = nn.LayerNorm
+    has_norms = True
 
     def __init__(self, scheme: Scheme) -> None:
         super().__init__(scheme)
-        depth, width = scheme.spec.depth, scheme.spec.width
+        depth, new_norm = scheme.spec.depth, scheme.spec.new_norm if self.has_norms else nn.Identity
         self.init_weight(_averages(depth))
-        self.layer_norms = nn.ModuleList(self.norm_type(width) for _ in range(depth))
+        self.layer_norms = nn.ModuleList(new_norm() for _ in range(depth))
 
     def init_weight(self, averages: Tensor) -> None:
         self.weight = nn.Parameter(averages)
 
-    def forward(self, x: Tensor, layers: Sequence[Step]) -> Tensor:
+    def forward(self, x: Tensor, layers: Sequence[LayerFunction]) -> Tensor:
         weight, _ = self._kept(self.weight, layers)
         history = History(weight, like=x)
         x = history.push(x)
@@ -133,7 +160,7 @@ class DLCL(DLCLVariant):
 class UnnormalizedDLCL(DLCL):
     """DLCL without its own LNs."""
 
-    norm_type = nn.Identity
+    has_norms = False
 
 
 class FixedAverage(DLCL):
@@ -159,19 +186,19 @@ class TopFusion(DLCLVariant):
 
     def __init__(self, scheme: Scheme) -> None:
         super().__init__(scheme)
-        depth, width = scheme.spec.depth, scheme.spec.width
+        depth, new_norm = scheme.spec.depth, scheme.spec.new_norm
         self.weight = nn.Parameter(torch.full((depth + 1,), 1 / (depth + 1)))
         if self.normalizes_first:
-            self.layer_norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(depth))
+            self.layer_norms = nn.ModuleList(new_norm() for _ in range(depth))
         else:
-            self.layer_norm = nn.LayerNorm(width)
+            self.layer_norm = new_norm()
 
-    def forward(self, x: Tensor, layers: Sequence[Step]) -> Tensor:
+    def forward(self, x: Tensor, layers: Sequence[LayerFunction]) -> Tensor:
         weight, kept = self._kept(self.weight, layers)
         outputs = _every_output(x, layers)
         if self.normalizes_first:
             outputs[1:] = [self.layer_norms[i](y) for i, y in zip(kept, outputs[1:], strict=True)]
-        total = (weight.view(-1, 1, 1, 1) * torch.stack(outputs)).sum(0)
+        total = (weight.view(-1, *[1] * x.dim()) * torch.stack(outputs)).sum(0)
         return total if self.normalizes_first else self.layer_norm(total)
 
     @staticmethod
@@ -198,11 +225,18 @@ class TransparentAttention(Combination):
         self.weight = nn.Parameter(torch.zeros(spec.decoder_depth, spec.depth + 1))
         self.dropout_module = Dropout(spec.dropout, "TransformerEncoder")
 
-    def forward(self, x: Tensor, layers: Sequence[Step]) -> Tensor:
+    def forward(self, x: Tensor, layers: Sequence[LayerFunction]) -> Tensor:
         """(batch, length, width) to (decoder depth, batch, length, width)."""
         logits, _ = self._kept(self.weight, layers)
         shares = self.dropout_module(logits).softmax(dim=1)
         return torch.tensordot(shares, torch.stack(_every_output(x, layers)), dims=1)
+
+    @classmethod
+    def resize(
+        cls, weights: dict[str, Tensor], spec: StackSpec, old_depth: int, origins: Origins
+    ) -> None:
+        weights["weight"] = weights["weight"][_rising_start(origins[Side.DECODER])]
+        super().resize(weights, spec, old_depth, origins)
 
     @staticmethod
     def deepened(weight: Tensor, spec: StackSpec) -> Tensor:

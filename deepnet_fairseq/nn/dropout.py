@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..kernels.noise import LEVELS, dropped, threshold
+from ..kernels.noise import LEVELS, apply_dropout, threshold
 
 
 class Dropout(nn.Module):
@@ -26,7 +26,7 @@ class Dropout(nn.Module):
     def forward(self, x: Tensor, use: int = 0) -> Tensor:
         """`use` tells apart the calls that one pass makes."""
         if self.noise is not None:
-            return dropped(x, self.noise, use)
+            return apply_dropout(x, self.noise, use)
         rate = self.rate
         if rate == 0:
             return x

@@ -1,12 +1,18 @@
 """Joins: how one sub-layer's output enters the residual stream, and the scalars that they use."""
 
+from typing import Protocol
+
 import torch
 from torch import Tensor, nn
 from torch.nn import Module
 
+from .roles import Role
+
 
 class Shift(Module):
     """Adds one learned number, from 0."""
+
+    weight_roles = {"shift": Role.SCALE, "gain": Role.SCALE}
 
     def __init__(self) -> None:
         super().__init__()
@@ -29,6 +35,8 @@ class ShiftAndGain(Shift):
 
 class HeadGains(Module):
     """Multiplies each head's part of (batch, length, width) by a learned number, from 1."""
+
+    weight_roles = {"gain": Role.SCALE}
 
     def __init__(self, heads: int) -> None:
         super().__init__()
@@ -53,8 +61,25 @@ class Ramp(Module):
         self.scale.clamp_(min=min(1.0, update / self.updates))
 
 
+class Branch(Protocol):
+    """A sub-layer with its dropout, as a function from (batch, length, width) to that shape.
+
+    The layer owns `norm`, and the join decides where it goes.
+    """
+
+    norm: Module
+    layer_input: Tensor
+
+    def __call__(self, x: Tensor) -> Tensor: ...
+
+
 class Join(Module):
-    """Surrounds one sub-layer. All tensors are (batch, length, width); the layer owns `norm`."""
+    """Surrounds one sub-layer. Tensors are (batch, length, width), but for several streams."""
+
+    def run(self, stream: Tensor, branch: Branch) -> Tensor:
+        """The stream after this sub-layer."""
+        output = branch(self.branch_input(stream, branch.norm))
+        return self(stream, output, branch.norm, branch.layer_input)
 
     def branch_input(self, stream: Tensor, norm: Module) -> Tensor:
         return stream
@@ -98,6 +123,8 @@ class PostNormJoin(Join):
 class AdminJoin(Join):
     """LN(omega * x + f(x)), with a learned omega for each feature."""
 
+    weight_roles = {"omega": Role.SCALE}
+
     def __init__(self, width: int, start: float) -> None:
         super().__init__()
         self.omega = nn.Parameter(torch.full((width,), start))
@@ -116,6 +143,8 @@ class BottomToTopJoin(Join):
 class ReZeroJoin(PreNormJoin):
     """x + gate * f(x). A layer's first join owns the gate, so that it is saved once."""
 
+    weight_roles = {"gate": Role.SCALE}
+
     def __init__(self, first: "ReZeroJoin | None") -> None:
         super().__init__()
         if first is None:
@@ -130,6 +159,8 @@ class ReZeroJoin(PreNormJoin):
 
 class FixupJoin(Join):
     """x + gain * f(x + shift), with one more shift before a feed-forward block's activation."""
+
+    weight_roles = {"gain": Role.SCALE}
 
     def __init__(self, has_activation: bool) -> None:
         super().__init__()
@@ -151,9 +182,9 @@ class FixupJoin(Join):
 class NormFormerJoin(PreNormJoin):
     """x + LN(f(LN(x)))"""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, output_norm: Module) -> None:
         super().__init__()
-        self.output_norm = nn.LayerNorm(width)
+        self.output_norm = output_norm
 
     def before_dropout(self, branch: Tensor) -> Tensor:
         return self.output_norm(branch)

@@ -1,7 +1,7 @@
 """One Transformer layer, for every scheme and both stacks. Attribute names are fairseq's keys."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
@@ -9,12 +9,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from .attention import Context, CrossAttention, SelfAttention
+from .backends import Cached
 from .combinations import Combination
 from .dropout import Dropout
 from .joins import Join
 from .projection import Projection
+from .roles import Role
 from .schemes import Scheme
-from .spec import Draw, Role, Site, Sublayer
+from .spec import Init, Site, Sublayer
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": torch.relu,
@@ -25,43 +27,64 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 Execute = Callable[["Layer", Tensor, Context], Tensor]
 
 
+@dataclass
+class _Branch:
+    """A `joins.Branch` for one pass. `use` tells a layer's dropouts apart."""
+
+    sublayer: Callable[[Tensor, Context], Tensor]
+    norm: nn.Module
+    join: Join
+    dropout: Dropout
+    use: int
+    context: Context
+    layer_input: Tensor
+    has_cached: bool = False
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if self.use == 0 and isinstance(self.context.own, Cached):
+            if self.has_cached:
+                raise ValueError("the cache lets a join run a decoder's self-attention only once")
+            self.has_cached = True
+        return self.dropout(self.join.before_dropout(self.sublayer(x, self.context)), self.use)
+
+
 class Layer(nn.Module):
     """Self-attention, cross-attention if the stack has a memory, and a feed-forward block."""
 
     def __init__(self, index: int, scheme: Scheme, combination: Combination) -> None:
         super().__init__()
-        self.index = index
+        self.layer_index = index
         spec = scheme.spec
 
-        def draw(site: Site, role: Role) -> Draw:
+        def init(site: Site, role: Role) -> Init:
             adjusted = combination.adjust(scheme.draw(site, role), role)
             return adjusted if scheme.keeps_biases else replace(adjusted, has_bias=False)
 
-        norm_type = nn.LayerNorm if scheme.keeps_layer_norms else nn.Identity
+        new_norm = spec.new_norm if scheme.keeps_layer_norms else nn.Identity
         owner = f"Transformer{spec.side.value.title()}Layer"
         self.dropout_module = Dropout(spec.dropout, owner)
 
         site = Site(index, Sublayer.SELF_ATTENTION)
         inner_norm = scheme.inner_norm(site, spec.width)
-        self.self_attn = SelfAttention(spec, partial(draw, site), inner_norm)
-        self.self_attn_layer_norm = norm_type(spec.width)
+        self.self_attn = SelfAttention(spec, partial(init, site), inner_norm)
+        self.self_attn_layer_norm = new_norm()
         self.self_attn_join = scheme.join(site)
 
         self.has_memory = spec.memory_width is not None
         if self.has_memory:
             site = Site(index, Sublayer.CROSS_ATTENTION)
             inner_norm = scheme.inner_norm(site, spec.width)
-            self.encoder_attn = CrossAttention(spec, partial(draw, site), inner_norm)
-            self.encoder_attn_layer_norm = norm_type(spec.width)
+            self.encoder_attn = CrossAttention(spec, partial(init, site), inner_norm)
+            self.encoder_attn_layer_norm = new_norm()
             self.encoder_attn_join = scheme.join(site)
 
         site = Site(index, Sublayer.FEED_FORWARD)
-        self.fc1 = Projection(spec.width, spec.ffn_width, draw(site, Role.FFN_IN))
-        self.activation = ACTIVATIONS[spec.activation]
+        self.fc1 = Projection(spec.width, {Role.FFN_IN: spec.ffn_width}, partial(init, site))
+        self.activation = ACTIVATIONS[spec.block.activation_fn]
         self.activation_dropout_module = Dropout(spec.activation_dropout, owner)
         self.ffn_inner_norm = scheme.inner_norm(site, spec.ffn_width)
-        self.fc2 = Projection(spec.ffn_width, spec.width, draw(site, Role.FFN_OUT))
-        self.final_layer_norm = norm_type(spec.width)
+        self.fc2 = Projection(spec.ffn_width, {Role.FFN_OUT: spec.width}, partial(init, site))
+        self.final_layer_norm = new_norm()
         self.ffn_join = scheme.join(site)
 
     def forward(self, x: Tensor, context: Context, execute: Execute) -> Tensor:
@@ -72,15 +95,14 @@ class Layer(nn.Module):
         return execute(self, x, context)
 
     def compute(self, layer_input: Tensor, context: Context) -> Tensor:
-        """(batch, length, width) to the same shape."""
-        x = layer_input
+        """The stream, (batch, length, …, width), to the same shape."""
+        x, dropout = layer_input, self.dropout_module
         for use, (sublayer, norm, join) in enumerate(self.sublayers()):
-            branch = join.before_dropout(sublayer(join.branch_input(x, norm), context))
-            x = join(x, self.dropout_module(branch, use), norm, layer_input)
+            x = join.run(x, _Branch(sublayer, norm, join, dropout, use, context, layer_input))
         return x
 
     def sublayers(self) -> list[tuple[Callable[[Tensor, Context], Tensor], nn.Module, Join]]:
-        """Each sub-layer in order, with its LN and its join."""
+        """Each sub-layer in order, with its norm and its join."""
         first = (self.self_attn, self.self_attn_layer_norm, self.self_attn_join)
         last = (self._feed_forward, self.final_layer_norm, self.ffn_join)
         if not self.has_memory:

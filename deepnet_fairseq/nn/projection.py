@@ -1,51 +1,54 @@
 """Linear maps that hold several of fairseq's matrices, and save them under fairseq's keys."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from .spec import Draw
+from .roles import Role
+from .spec import Init
+
+InitByRole = Callable[[Role], Init]
 
 
 class Projection(nn.Linear):
-    """One (out_width, in_width) matrix for each draw, stacked by rows, with zero biases."""
+    """A matrix for each role in `rows`, with that many rows, stacked. Biases start at 0."""
 
-    def __init__(self, in_width: int, out_width: int, *draws: Draw) -> None:
-        self.draws = draws
-        super().__init__(in_width, out_width * len(draws), bias=draws[0].has_bias)
+    def __init__(self, in_width: int, rows: dict[Role, int], init: InitByRole) -> None:
+        self.inits, self.widths = [init(role) for role in rows], list(rows.values())
+        self.weight_roles = {"weight": rows, "bias": rows}
+        super().__init__(in_width, sum(self.widths), bias=self.inits[0].has_bias)
 
     def reset_parameters(self) -> None:
-        for matrix, draw in zip(self.weight.data.chunk(len(self.draws)), self.draws, strict=True):
-            draw.fill(matrix)
+        for matrix, init in zip(self.weight.data.split(self.widths), self.inits, strict=True):
+            init.fill(matrix)
         if self.bias is not None:
             nn.init.zeros_(self.bias)
 
 
-def split_in_state_dict(owner: nn.Module, packed: str, parts: Sequence[str]) -> None:
-    """Make the projection `owner.<packed>` appear in state dicts as the modules `parts`."""
+def split_in_state_dict(owner: nn.Module, fused: str, parts: Sequence[str]) -> None:
+    """Make the projection `owner.<fused>` appear in state dicts as the modules `parts`."""
+    widths = dict(zip(parts, getattr(owner, fused).widths, strict=True))
     # A partial, unlike a closure, survives pickling the model.
-    owner._register_state_dict_hook(partial(_split, packed, parts))
-    owner._register_load_state_dict_pre_hook(partial(_pack, packed, parts))
+    owner._register_state_dict_hook(partial(_split, fused, widths))
+    owner._register_load_state_dict_pre_hook(partial(_fuse, fused, parts))
 
 
 def _split(
-    packed: str, parts: Sequence[str], _: nn.Module, state: dict[str, Tensor], prefix: str, __: Any
+    fused: str, widths: dict[str, int], _: nn.Module, state: dict[str, Tensor], prefix: str, __: Any
 ) -> None:
     for kind in ("weight", "bias"):
-        if (whole := state.pop(f"{prefix}{packed}.{kind}", None)) is None:
+        if (whole := state.pop(f"{prefix}{fused}.{kind}", None)) is None:
             continue
         # Views, so that fairseq's EMA, which updates a state dict in place, reaches the weights.
-        for part, block in zip(parts, whole.chunk(len(parts)), strict=True):
+        for part, block in zip(widths, whole.split(list(widths.values())), strict=True):
             state[f"{prefix}{part}.{kind}"] = block
 
 
-def _pack(
-    packed: str, parts: Sequence[str], state: dict[str, Tensor], prefix: str, *_: Any
-) -> None:
+def _fuse(fused: str, parts: Sequence[str], state: dict[str, Tensor], prefix: str, *_: Any) -> None:
     for kind in ("weight", "bias"):
         keys = [f"{prefix}{part}.{kind}" for part in parts]
         if all(key in state for key in keys):
-            state[f"{prefix}{packed}.{kind}"] = torch.cat([state.pop(key) for key in keys])
+            state[f"{prefix}{fused}.{kind}"] = torch.cat([state.pop(key) for key in keys])

@@ -1,11 +1,31 @@
 """Residual schemes: how a sub-layer joins the stream, and how its weights start."""
 
 import math
+from functools import cached_property
 
-from torch import nn
+from torch import Tensor, nn
 
 from . import joins
-from .spec import Draw, Role, Side, Site, StackSpec, Sublayer
+from .roles import Role
+from .spec import Init, Side, Site, StackSpec, Sublayer
+
+
+class CopyStreams(nn.Module):
+    """(…, width) to (…, streams, width)."""
+
+    def __init__(self, streams: int) -> None:
+        super().__init__()
+        self.streams = streams
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.unsqueeze(-2).repeat_interleave(self.streams, -2)
+
+
+class SumStreams(nn.Module):
+    """(…, streams, width) to (…, width)."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.sum(-2)
 
 
 class Scheme:
@@ -17,7 +37,7 @@ class Scheme:
     alpha = 1.0
     beta = 1.0
     # What a stock Transformer lacks to compute this scheme, once alpha is in its weights.
-    stock_lacks: str | None = None
+    export_blocker: str | None = None
     # Whether each sub-layer has its LN, and each matrix its bias.
     keeps_layer_norms = True
     keeps_biases = True
@@ -28,15 +48,22 @@ class Scheme:
     branches_start_at_zero = False
     # A scheduled weight on all branches, which the stack saves and `export` moves into the weights.
     branch_ramp: joins.Ramp | None = None
+    # With more than one, the joins see the stream as (batch, length, streams, width).
+    streams = 1
 
     def __init__(self, spec: StackSpec) -> None:
         self.spec = spec
 
+    @cached_property
+    def stock_lacks(self) -> str | None:
+        """The earlier name of `export_blocker`. Exports read this one, so either can be set."""
+        return self.export_blocker
+
     def join(self, site: Site) -> joins.Join:
         raise NotImplementedError
 
-    def draw(self, site: Site, role: Role) -> Draw:
-        return Draw(gain=self.beta if role.carries_values else 1.0)
+    def draw(self, site: Site, role: Role) -> Init:
+        return Init(gain=self.beta if role.carries_values else 1.0)
 
     def inner_norm(self, site: Site, width: int) -> nn.Module:
         """What comes just before the sub-layer's last projection."""
@@ -44,7 +71,15 @@ class Scheme:
 
     def stack_end(self) -> nn.Module | None:
         """What comes after the last layer."""
-        return nn.LayerNorm(self.spec.width) if self.normalizes_first else None
+        return self.spec.new_norm() if self.normalizes_first else None
+
+    def widen(self) -> nn.Module | None:
+        """What makes the streams from the embeddings."""
+        return CopyStreams(self.streams) if self.streams > 1 else None
+
+    def narrow(self) -> nn.Module | None:
+        """What makes them one again, before the stack's end."""
+        return SumStreams() if self.streams > 1 else None
 
 
 class PreNorm(Scheme):
@@ -87,21 +122,21 @@ def deepnorm_constants(side: Side, encoder_depth: int, decoder_depth: int) -> tu
 class PostNormInit(PostNorm):
     """The DeepNet paper's Post-LN-init. Query and key are left alone, as under DeepNorm."""
 
-    def draw(self, site: Site, role: Role) -> Draw:
-        return Draw(gain=1 / (self.spec.depth - site.layer) if role.carries_values else 1.0)
+    def draw(self, site: Site, role: Role) -> Init:
+        return Init(gain=1 / (self.spec.depth - site.layer) if role.carries_values else 1.0)
 
 
 class DSInit(PostNorm):
     """Depth-scaled initialisation (Zhang et al. 2019)."""
 
-    def draw(self, site: Site, role: Role) -> Draw:
-        return Draw(gain=(site.layer + 1) ** -0.5, uniform=True)
+    def draw(self, site: Site, role: Role) -> Init:
+        return Init(gain=(site.layer + 1) ** -0.5, uniform=True)
 
 
 class Admin(Scheme):
     """Admin without its profiling pass, as in microsoft/admin-torch."""
 
-    stock_lacks = "Admin's weight for each feature of the skip path"
+    export_blocker = "Admin's weight for each feature of the skip path"
 
     def join(self, site: Site) -> joins.Join:
         count = self.spec.sublayer_count + 1
@@ -115,7 +150,7 @@ class B2T(PostNorm):
     Xavier normal, so our matrices start 1.4 to 2.2 times as large as theirs.
     """
 
-    stock_lacks = "B2T's second skip path around each layer"
+    export_blocker = "B2T's second skip path around each layer"
 
     def join(self, site: Site) -> joins.Join:
         return (
@@ -124,14 +159,14 @@ class B2T(PostNorm):
             else super().join(site)
         )
 
-    def draw(self, site: Site, role: Role) -> Draw:
-        return Draw(gain=self.spec.depth**-0.5)
+    def draw(self, site: Site, role: Role) -> Init:
+        return Init(gain=self.spec.depth**-0.5)
 
 
 class SubLN(PreNorm):
     """arXiv 2210.06423. `beta` is the paper's gamma. Cross-attention is plain pre-norm."""
 
-    stock_lacks = "Sub-LN's norms inside attention and the feed-forward block"
+    export_blocker = "Sub-LN's norms inside attention and the feed-forward block"
 
     def __init__(self, spec: StackSpec) -> None:
         super().__init__(spec)
@@ -143,26 +178,30 @@ class SubLN(PreNorm):
             square = math.log(3 * spec.decoder_depth) * math.log(2 * spec.encoder_depth) / 3
         self.beta = math.sqrt(square)
 
-    def draw(self, site: Site, role: Role) -> Draw:
-        return Draw() if site.sublayer is Sublayer.CROSS_ATTENTION else super().draw(site, role)
+    def draw(self, site: Site, role: Role) -> Init:
+        return Init() if site.sublayer is Sublayer.CROSS_ATTENTION else super().draw(site, role)
 
     def inner_norm(self, site: Site, width: int) -> nn.Module:
-        return nn.Identity() if site.sublayer is Sublayer.CROSS_ATTENTION else nn.LayerNorm(width)
+        is_cross = site.sublayer is Sublayer.CROSS_ATTENTION
+        return nn.Identity() if is_cross else self.spec.new_norm(width)
 
 
 class NormFormer(PreNorm):
     """Shleifer et al. 2021. Cross-attention is plain pre-norm."""
 
-    stock_lacks = "NormFormer's gains for heads, and its LNs after self-attention and in the FFN"
+    export_blocker = "NormFormer's gains for heads, and its LNs after self-attention and in the FFN"
 
     def join(self, site: Site) -> joins.Join:
-        is_self_attention = site.sublayer is Sublayer.SELF_ATTENTION
-        return joins.NormFormerJoin(self.spec.width) if is_self_attention else super().join(site)
+        if site.sublayer is Sublayer.SELF_ATTENTION:
+            return joins.NormFormerJoin(self.spec.new_norm())
+        return super().join(site)
 
     def inner_norm(self, site: Site, width: int) -> nn.Module:
         if site.sublayer is Sublayer.SELF_ATTENTION:
             return joins.HeadGains(self.spec.heads)
-        return nn.LayerNorm(width) if site.sublayer is Sublayer.FEED_FORWARD else nn.Identity()
+        return (
+            self.spec.new_norm(width) if site.sublayer is Sublayer.FEED_FORWARD else nn.Identity()
+        )
 
 
 class BranchNorm(Scheme):
@@ -184,7 +223,7 @@ class Unnormalized(Scheme):
     """x + f(x), with no LN anywhere."""
 
     keeps_layer_norms = False
-    stock_lacks = "layers without LNs, which this scheme is made of"
+    export_blocker = "layers without LNs, which this scheme is made of"
 
     def join(self, site: Site) -> joins.Join:
         return joins.PreNormJoin()
@@ -213,12 +252,12 @@ class RFixup(Unnormalized):
     def join(self, site: Site) -> joins.Join:
         return joins.FixupJoin(has_activation=site.sublayer is Sublayer.FEED_FORWARD)
 
-    def draw(self, site: Site, role: Role) -> Draw:
+    def draw(self, site: Site, role: Role) -> Init:
         encoder, decoder = self.spec.encoder_depth, self.spec.decoder_depth
         branches = 2 * encoder + (3 if encoder else 2) * decoder
         gains = {Role.OUTPUT: 0.0, Role.FFN_IN: branches**-0.5, Role.FFN_OUT: 0.0}
         # Query, key and value are drawn as one matrix, which has twice the fan.
-        return Draw(gains.get(role, 0.5**0.5 * branches ** (-1 / 6)), uniform=True)
+        return Init(gains.get(role, 0.5**0.5 * branches ** (-1 / 6)), uniform=True)
 
     def inner_norm(self, site: Site, width: int) -> nn.Module:
         return joins.Shift() if site.sublayer is Sublayer.FEED_FORWARD else nn.Identity()
@@ -235,9 +274,9 @@ class TFixup(Unnormalized):
         self.embedding_start = (9 * spec.depth) ** -0.25
         self.beta = 0.67 * spec.depth**-0.25 if spec.side is Side.ENCODER else self.embedding_start
 
-    def draw(self, site: Site, role: Role) -> Draw:
+    def draw(self, site: Site, role: Role) -> Init:
         # The authors' fairseq draws every matrix Xavier uniform, and query and key at this gain.
-        return Draw(self.beta if role.carries_values else 0.5**0.5, uniform=True)
+        return Init(self.beta if role.carries_values else 0.5**0.5, uniform=True)
 
 
 # Added after the first release, so users may already have schemes of their own under these names.

@@ -5,6 +5,8 @@ from enum import Enum
 
 from torch import Tensor, nn
 
+from .roles import Role as Role  # Methods import it from here.
+
 
 class Side(Enum):
     """Which stack. The values are fairseq's prefixes of keys and options."""
@@ -21,20 +23,11 @@ class Sublayer(Enum):
     FEED_FORWARD = "feed-forward"
 
 
-class Role(Enum):
-    """What a weight matrix does in its sub-layer."""
+@dataclass(frozen=True)
+class Block:
+    """What a layer is made of, apart from its sizes. The names are those of the options."""
 
-    QUERY = "query"
-    KEY = "key"
-    VALUE = "value"
-    OUTPUT = "output"
-    FFN_IN = "fc1"
-    FFN_OUT = "fc2"
-
-    @property
-    def carries_values(self) -> bool:
-        """Query and key only weigh the values, so they don't scale the sub-layer's output."""
-        return self not in (Role.QUERY, Role.KEY)
+    activation_fn: str = "relu"
 
 
 @dataclass(frozen=True)
@@ -51,7 +44,7 @@ class StackSpec:
     ffn_width: int
     heads: int
     memory_width: int | None = None
-    activation: str = "relu"
+    block: Block = Block()
     dropout: float = 0.0
     attention_dropout: float = 0.0
     activation_dropout: float = 0.0
@@ -68,6 +61,19 @@ class StackSpec:
     def sublayer_count(self) -> int:
         return self.depth * (2 if self.memory_width is None else 3)
 
+    @property
+    def head_width(self) -> int:
+        return self.width // self.heads
+
+    @property
+    def key_width(self) -> int:
+        """Of all the keys' heads together, and of the values'."""
+        return self.width
+
+    def new_norm(self, width: int | None = None) -> nn.Module:
+        """The block's kind of norm, over the stack's width unless another is given."""
+        return nn.LayerNorm(width or self.width)
+
 
 @dataclass(frozen=True)
 class Site:
@@ -78,7 +84,7 @@ class Site:
 
 
 @dataclass(frozen=True)
-class Draw:
+class Init:
     """A Xavier initialisation of a matrix. Its bias, if it has one, starts at 0."""
 
     gain: float = 1.0
@@ -88,3 +94,7 @@ class Draw:
     def fill(self, matrix: Tensor) -> None:
         xavier = nn.init.xavier_uniform_ if self.uniform else nn.init.xavier_normal_
         xavier(matrix, gain=self.gain)
+
+
+# The name under which methods were first written.
+Draw = Init

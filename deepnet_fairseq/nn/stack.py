@@ -2,7 +2,7 @@
 
 import ctypes
 import platform
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial
 from typing import Any
@@ -13,8 +13,10 @@ from torch.utils.checkpoint import checkpoint
 
 from ..kernels.compiling import compiled
 from .attention import Context
+from .backends import Backend, Cached, Packed, Padded, padding_mask
+from .cache import DecodingCache, DecodingStep
 from .centring import Centring
-from .combinations import Combination, Step, dropped
+from .combinations import Combination, LayerFunction, dropped
 from .layer import Execute, Layer
 from .schemes import Scheme
 from .spec import Side
@@ -34,10 +36,50 @@ class Stack(nn.Module):
         self.spec = spec = scheme.spec
         self.history = combination(scheme)
         self.layers = nn.ModuleList(Layer(i, scheme, self.history) for i in range(spec.depth))
+        self.widen, self.narrow = scheme.widen(), scheme.narrow()
         self.layer_norm = scheme.stack_end()
         self.branch_ramp = scheme.branch_ramp
         # If set, the layers' products are taken in this type, and the stream keeps its own.
         self.matrix_dtype: torch.dtype | None = None
+
+    def full_pass(
+        self,
+        x: Tensor,
+        memories: Sequence[Tensor] = (),
+        is_padding: Tensor | None = None,
+        own: Padded | None = None,
+        memory_mask: Tensor | None = None,
+        states: list[Tensor] | None = None,
+    ) -> Tensor:
+        """(batch, length, width) to the same shape. See `contexts` and `run_layers`.
+
+        Unless `own` says otherwise, an encoder attends to all but padding. A decoder is causal,
+        which hides padding on the right.
+        """
+        if is_padding is None:
+            is_padding = x.new_zeros(x.shape[:2], dtype=torch.bool)
+        is_decoder = self.spec.side is Side.DECODER
+        own = own or Padded(None if is_decoder else padding_mask(is_padding, x.dtype), is_decoder)
+        contexts = self.contexts(own, Padded(memory_mask), memories)
+        return self.run_layers(x, contexts, states, is_padding)
+
+    forward: Callable[..., Any] = full_pass
+
+    def contexts(
+        self, own: Backend, across: Backend | None = None, memories: Sequence[Tensor] = ()
+    ) -> list[Context]:
+        """One for each layer. `memories`, each (batch, source, width), has one for all or each."""
+        each: list[Any] = list(memories) or [None]
+        return [Context(own, across, memory) for memory in each * (self.spec.depth // len(each))]
+
+    def step_contexts(
+        self, cache: DecodingCache, step: DecodingStep, memories: Sequence[Tensor] = ()
+    ) -> list[Context]:
+        """As `contexts`. Only a search's first step has `memories`, with a row for each row."""
+        contexts = self.contexts(Padded(), None, [rows[:: cache.group_size] for rows in memories])
+        for context, backends in zip(contexts, cache.backends(step), strict=True):
+            context.own, context.across = backends
+        return contexts
 
     def run_layers(
         self,
@@ -57,16 +99,19 @@ class Stack(nn.Module):
         centre = None
         if self.spec.steady and self.training and is_padding is not None:
             centre = Centring(is_padding)
-        steps: list[Step] = [
+        steps: list[LayerFunction] = [
             partial(self._run_layer, layer, context, states, centre, execute)
             for layer, context in zip(self.layers, contexts, strict=True)
         ]
         # A decoding step needs every layer to have cached the steps before it.
-        if self.spec.layerdrop and self.training and contexts[0].cache is None:
+        if self.spec.layerdrop and self.training and not isinstance(contexts[0].own, Cached):
             steps = _dropping(steps, self.spec.layerdrop)
         with self._precision(x):
-            x = self.history(x, steps)
+            x = self._narrowed(self.history(x if self.widen is None else self.widen(x), steps))
         return x if self.layer_norm is None else self.layer_norm(x)
+
+    def _narrowed(self, stream: Tensor) -> Tensor:
+        return stream if self.narrow is None else self.narrow(stream)
 
     def _precision(self, x: Tensor) -> AbstractContextManager[Any]:
         if self.matrix_dtype is None:
@@ -91,20 +136,20 @@ class Stack(nn.Module):
         if centre and self.spec.side is Side.ENCODER:
             x = centre(x)
         if states is not None:
-            states.append(x)
+            states.append(self._narrowed(x))
         return x
 
     def _execution(self, context: Context) -> Execute:
         execute: Execute = Layer.compute
-        has_side_effects = context.cache is not None or context.alignments is not None
-        if has_side_effects or not torch.is_grad_enabled():
+        keeps_weights = getattr(context.across, "alignments", None) is not None
+        if keeps_weights or isinstance(context.own, Cached) or not torch.is_grad_enabled():
             return execute
         if self.spec.compile_backend is not None:
             execute = _compiled(self.spec.compile_backend)
         return partial(recomputed, execute) if self.spec.checkpoint_activations else execute
 
 
-def _dropping(steps: list[Step], rate: float) -> list[Step]:
+def _dropping(steps: list[LayerFunction], rate: float) -> list[LayerFunction]:
     """LayerDrop. One layer always runs, as in any pruned model, so both stacks get a gradient."""
     # Drawn on the host, so that a GPU is not waited for.
     draws = torch.rand(len(steps), device="cpu").tolist()
@@ -122,9 +167,10 @@ def recomputed(execute: Execute, layer: Layer, x: Tensor, context: Context) -> T
     """Keeps only the layer's input, and runs the layer again for its gradients."""
 
     def run(layer_input: Tensor) -> Tensor:
-        if _malloc_trim and layer_input.is_cpu and (layer.index + 1) % _TRIM_EVERY == 0:
+        if _malloc_trim and layer_input.is_cpu and (layer.layer_index + 1) % _TRIM_EVERY == 0:
             _malloc_trim(0)
         return execute(layer, layer_input, context)
 
     # A packed layer uses no generator, whose state a CUDA graph couldn't put back.
-    return checkpoint(run, x, use_reentrant=False, preserve_rng_state=context.self_spans is None)
+    draws = not isinstance(context.own, Packed)
+    return checkpoint(run, x, use_reentrant=False, preserve_rng_state=draws)

@@ -13,6 +13,17 @@ from fairseq.optim.adam import Adam
 from omegaconf import II
 from torch import Tensor
 
+from ..errors import ConfigError
+
+# The optimisers whose update and state are those of fairseq's Adam.
+ADAMS = ("adam", "deepnet_adam")
+
+
+def require_adam(cfg: Any, flag: str) -> None:
+    """For a trainer with the options `cfg`, which has been given `flag`."""
+    if (name := cfg.optimizer._name) not in ADAMS:
+        raise ConfigError(f"{flag} cannot go with --optimizer {name}; use {' or '.join(ADAMS)}")
+
 
 @dataclass
 class DeepnetAdamConfig(FairseqDataclass):

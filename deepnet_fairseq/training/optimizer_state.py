@@ -10,7 +10,7 @@ import torch
 from fairseq.optim import OPTIMIZER_REGISTRY
 from torch import Tensor
 
-_ADAMS = {"adam", "deepnet_adam"}
+from .adam import ADAMS
 
 
 def plain_name(cfg: Any) -> str:
@@ -25,7 +25,8 @@ def adapt(state: dict[str, Any], cfg: Any, parameters: list[Tensor], own_name: s
     """
     saved, saved_cfg = state.get("last_optimizer_state"), state["cfg"]
     algorithms = {getattr(saved_cfg.optimizer, "_name", None), cfg.optimizer._name}
-    if saved is None or cfg.optimization.use_bmuf or len(algorithms) > 1 and algorithms != _ADAMS:
+    is_alike = len(algorithms) == 1 or algorithms <= set(ADAMS)
+    if saved is None or cfg.optimization.use_bmuf or not is_alike:
         return
     was_flat, is_flat = _is_flat(saved_cfg), _is_flat(cfg)
     if was_flat != is_flat:

@@ -220,7 +220,7 @@ def test_every_tensor_needs_one_counterpart(name, weights, cause, tmp_path):
 
 def test_the_folder_must_fit_and_someone_must_tell_the_direction(data, tmp_path):
     sample = SAMPLES / f"{FORK}.pt"
-    assert "knows 12 tokens and the data has" in refused(sample, tmp_path, data)
+    assert "dictionary has 12 tokens and the data has" in refused(sample, tmp_path, data)
     assert "not the reverse" in refused(sample, tmp_path, direction=("de", "en"))
     assert "dict.fr.txt; give the folder" in refused(sample, tmp_path, direction=("en", "fr"))
 

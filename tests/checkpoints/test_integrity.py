@@ -8,7 +8,7 @@ import torch
 from support.commands import TRAINING, load, refusal, run
 
 from deepnet_fairseq.checkpoints import archive
-from deepnet_fairseq.checkpoints.storage import load_checked, read_checkpoint
+from deepnet_fairseq.checkpoints.storage import read_checkpoint
 from deepnet_fairseq.errors import CheckpointError, DamagedCheckpointError
 
 LAST = "checkpoint_last.pt"
@@ -118,26 +118,26 @@ def test_a_large_file_is_checked_by_other_processes_with_the_same_verdicts(tmp_p
     torch.save({"model": {"weight": weight}}, path)
     with monkeypatch.context() as patched:
         patched.delattr(archive, "first_bad_member")
-        assert torch.equal(load_checked(path)["model"]["weight"], weight)
+        assert torch.equal(read_checkpoint(path)["model"]["weight"], weight)
     content = bytearray(path.read_bytes())
     content[len(content) // 2] ^= 1
     path.write_bytes(content)
     with pytest.raises(DamagedCheckpointError, match="fails its checksum"):
-        load_checked(path)
+        read_checkpoint(path)
     # Neither an exit status that is lost nor a process that can't start changes the verdict.
     usual = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     try:
-        pytest.raises(DamagedCheckpointError, load_checked, path)
+        pytest.raises(DamagedCheckpointError, read_checkpoint, path)
     finally:
         signal.signal(signal.SIGCHLD, usual)
     monkeypatch.setattr("sys.executable", "absent")
-    pytest.raises(DamagedCheckpointError, load_checked, path)
+    pytest.raises(DamagedCheckpointError, read_checkpoint, path)
 
 
 def test_a_mask_of_minus_infinity_is_no_divergence(tmp_path):
     weights = {"encoder.version_stamp": torch.ones(1), "mask": torch.tensor([0, -torch.inf])}
     torch.save({"model": weights}, tmp_path / LAST)
-    torch.testing.assert_close(load_checked(tmp_path / LAST)["model"], weights)
+    torch.testing.assert_close(read_checkpoint(tmp_path / LAST)["model"], weights)
     torch.save({"model": weights | {"gate": torch.tensor(torch.nan)}}, tmp_path / LAST)
     with pytest.raises(CheckpointError, match="its gate holds NaN"):
-        load_checked(tmp_path / LAST)
+        read_checkpoint(tmp_path / LAST)

@@ -7,9 +7,9 @@ from dataclasses import dataclass, fields
 from fairseq.models import ARCH_CONFIG_REGISTRY, ARCH_MODEL_NAME_REGISTRY
 
 from ...errors import CheckpointError
+from ...models import stamp
 from ...models.config import DeepTransformerConfig, flag
 from ...nn.spec import Side
-from ..vetting import own_stamps
 from .reading import Foreign, Options
 
 logger = logging.getLogger(__name__)
@@ -59,7 +59,7 @@ class Origin:
 
 def identify(foreign: Foreign) -> Origin:
     """Refuses a model whose function none of ours computes."""
-    if own_stamps(foreign.weights):
+    if stamp.saved_in(foreign.weights):
         raise CheckpointError("it is one of ours already, and every command takes it as it is")
     saved = dict(foreign.model)
     if not (arch := saved.get("_name") or saved.get("arch")):

@@ -11,7 +11,7 @@ from torch import Tensor
 from ...errors import CheckpointError
 from ...models import stamp
 from ...nn.spec import Side
-from ..vetting import require_vocabularies
+from ..vetting import EMBEDDING, OUTPUT_LAYER, require_tied, require_vocabularies, tied_keys
 
 Weights = dict[str, Tensor]
 
@@ -34,7 +34,6 @@ _RENAMES = {
 }
 _JOINED = re.compile(r"(.+_attn)\.in_proj_(weight|bias)")
 _HISTORY_NORM = re.compile(r"(\w+\.history)\.layer_norms\.(\d+)\.(\w+)")
-_EMBEDDING, _OUTPUT = "decoder.embed_tokens.weight", "decoder.output_projection.weight"
 
 
 @dataclass(frozen=True)
@@ -67,10 +66,9 @@ def fill(model: Any, saved: Weights) -> Account:
         found |= parts
     if strays:
         raise CheckpointError(f"our model has no place for its {_listed(strays)}")
-    tied = _tied_keys(model.cfg)
-    if _OUTPUT in tied and _EMBEDDING in found:
+    if tied_keys(model.cfg) and EMBEDDING in found:
         # Older fairseq saved no output layer if it was tied.
-        found.setdefault(_OUTPUT, found[_EMBEDDING])
+        found.setdefault(OUTPUT_LAYER, found[EMBEDDING])
     if missing := [key for key in wanted if key not in found]:
         raise CheckpointError(f"it has nothing for our {_listed(missing)}")
     require_vocabularies(found, model)
@@ -80,8 +78,7 @@ def fill(model: Any, saved: Weights) -> Account:
                 f"its {key} is {tuple(tensor.shape)}, and its options make that "
                 f"{tuple(wanted[key].shape)}"
             )
-        if key in tied and not torch.equal(tensor, found[_EMBEDDING]):
-            raise CheckpointError(f"its options tie {key} to {_EMBEDDING}, but the two differ")
+    require_tied(found, model.cfg)
     model.load_state_dict(own | found)
     return Account(len(used), len(found), +dropped)
 
@@ -103,12 +100,6 @@ def _converted(key: str, saved: Weights) -> Weights:
     for pattern, replacement in _RENAMES.items():
         key = re.sub(pattern, replacement, key)
     return {key: tensor}
-
-
-def _tied_keys(cfg: Any) -> list[str]:
-    if cfg.share_all_embeddings:
-        return [_OUTPUT, "encoder.embed_tokens.weight"]
-    return [_OUTPUT] if cfg.share_decoder_input_output_embed else []
 
 
 def _listed(keys: list[str]) -> str:

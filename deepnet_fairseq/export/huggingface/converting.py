@@ -4,7 +4,6 @@ from dataclasses import asdict
 from typing import Any
 
 import transformers
-from fairseq.modules import LearnedPositionalEmbedding, SinusoidalPositionalEmbedding
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -28,10 +27,10 @@ _BOOKKEEPING = ("version", "version_stamp", "_float_tensor")
 
 def convert(model: Any) -> Any:
     """A `transformers` model with the same function."""
-    folds = folding.obstacle(model) is None
+    folds = folding.blocker(model) is None
     if not folds:
         _require_built_in(model)
-    weights = folding.stock_weights(model) if folds else model.state_dict()
+    weights = folding.folded_weights(model) if folds else model.state_dict()
     weights = {k: v for k, v in weights.items() if k.rpartition(".")[2] not in _BOOKKEEPING}
     if folds and (model_type := _stock_type(model)):
         return _stock(model, model_type, weights)
@@ -45,7 +44,7 @@ def _require_built_in(model: Any) -> None:
             if not type(part).__module__.startswith("deepnet_fairseq."):
                 raise CheckpointError(
                     f"it cannot be exported: {type(part).__name__} is your own code, which "
-                    f"needs the plugin, and {folding.obstacle(model)}"
+                    f"needs the plugin, and {folding.blocker(model)}"
                 )
 
 
@@ -53,18 +52,14 @@ def _stock_type(model: Any) -> str | None:
     encoder, decoder = model.stacks
     if encoder.spec.width != decoder.spec.width or encoder.embed_positions is None:
         return None
-    if _learns_positions(encoder) != _learns_positions(decoder):
+    if encoder.learned_positions != decoder.learned_positions:
         return None
     if model.cfg.activation_fn not in _ACTIVATIONS:
         return None
-    kind = encoder.scheme.normalizes_first, _learns_positions(encoder)
+    kind = encoder.scheme.normalizes_first, encoder.learned_positions
     found = _STOCK_TYPES.get((*kind, encoder.layernorm_embedding is not None))
     # The others have one size of vocabulary, and further output rows would change the softmax.
     return found if found == "fsmt" or len(encoder.dictionary) <= len(decoder.dictionary) else None
-
-
-def _learns_positions(stack: Any) -> bool:
-    return isinstance(stack.embed_positions, LearnedPositionalEmbedding)
 
 
 def _token_ids(model: Any) -> dict[str, Any]:
@@ -78,7 +73,7 @@ def _stock(model: Any, model_type: str, weights: dict[str, Tensor]) -> Any:
     spec, positions = decoder.spec, max(model.max_positions())
     options = _token_ids(model) | {
         "d_model": spec.width,
-        "activation_function": _ACTIVATIONS[spec.activation],
+        "activation_function": _ACTIVATIONS[spec.block.activation_fn],
         "scale_embedding": encoder.embed_scale != 1,
         "max_position_embeddings": positions,
         # These classes tie all three tables or none.
@@ -89,7 +84,7 @@ def _stock(model: Any, model_type: str, weights: dict[str, Tensor]) -> Any:
         sizes = {"layers": "depth", "ffn_dim": "ffn_width", "attention_heads": "heads"}
         options |= {f"{stack.side.value}_{k}": getattr(stack.spec, v) for k, v in sizes.items()}
         options[f"{stack.side.value}_layerdrop"] = 0.0
-        if _learns_positions(stack):
+        if stack.learned_positions:
             key = f"{stack.side.value}.embed_positions.weight"
             weights[key] = pad(weights[key], (0, 0, 0, positions - stack.max_positions()))
     sources, targets = len(encoder.dictionary), len(decoder.dictionary)
@@ -110,11 +105,6 @@ def _stock(model: Any, model_type: str, weights: dict[str, Tensor]) -> Any:
 def _own(model: Any, folds: bool, weights: dict[str, Tensor]) -> Any:
     stacks = {}
     for stack in model.stacks:
-        key = f"{stack.side.value}.embed_positions.weight"
-        if isinstance(stack.embed_positions, SinusoidalPositionalEmbedding):
-            rows = stack.max_positions() + stack.padding_idx + 1
-            table = stack.embed_positions.get_embedding
-            weights[key] = table(rows, stack.spec.width, stack.padding_idx)
         folded = "prenorm" if stack.scheme.normalizes_first else "postnorm"
         stacks[stack.side.value] = {
             "scheme": folded if folds else stack.stamp["residual_scheme"],
@@ -122,8 +112,8 @@ def _own(model: Any, folds: bool, weights: dict[str, Tensor]) -> Any:
             "spec": {k: v for k, v in asdict(stack.spec).items() if k not in _TRAINING_ONLY},
             "vocab_size": len(stack.dictionary),
             "embed_scale": stack.embed_scale,
-            "position_rows": len(weights.get(key, ())),
-            "learned_positions": _learns_positions(stack),
+            "position_rows": stack.position_rows,
+            "learned_positions": stack.learned_positions,
             "layernorm_embedding": stack.layernorm_embedding is not None,
         }
     weights["lm_head.weight"] = weights.pop(_OUTPUT)

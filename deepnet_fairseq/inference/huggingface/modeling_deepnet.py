@@ -8,12 +8,13 @@ from torch import Tensor, nn
 from transformers import GenerationMixin, PreTrainedConfig, PreTrainedModel
 from transformers.modeling_outputs import ModelOutput, Seq2SeqLMOutput
 
-from ...nn.attention import Context, padding_mask
+from ...nn.backends import padding_mask
 from ...nn.cache import DecodingCache, Workspace
 from ...nn.combinations import COMBINATIONS
+from ...nn.embedding import EmbeddingStack
+from ...nn.positions import positions_of
 from ...nn.schemes import SCHEMES
-from ...nn.spec import Side, StackSpec
-from ...nn.stack import Stack
+from ...nn.spec import Block, Side, StackSpec
 
 # The label that `transformers` leaves out of a loss.
 _IGNORED = -100
@@ -54,72 +55,50 @@ class Cache:
         self.state.reorder(new_order.long())
 
 
-class EmbeddingStack(Stack):
-    """A stack with its embeddings. Sinusoids are saved as a table, like learned positions."""
-
+class _ConfiguredStack(EmbeddingStack):
     def __init__(self, side: Side, config: DeepnetConfig) -> None:
         assert config.stacks is not None
-        options = config.stacks[side.value]
-        spec = StackSpec(side=side, **options["spec"])
-        super().__init__(SCHEMES[options["scheme"]](spec), COMBINATIONS[options["combination"]])
-        self.pad, self.embed_scale = config.pad_token_id, options["embed_scale"]
-        self.embed_tokens = nn.Embedding(options["vocab_size"], spec.width, self.pad)
-        self.embed_positions = None
-        if options["position_rows"]:
-            self.embed_positions = nn.Embedding(options["position_rows"], spec.width)
-        self.learns_positions = options["learned_positions"]
-        norm_type = nn.LayerNorm if options["layernorm_embedding"] else nn.Identity
-        self.layernorm_embedding = norm_type(spec.width)
-
-    def embed(self, tokens: Tensor, past: int = 0) -> Tensor:
-        """(batch, length) tokens, after `past` others, to (batch, length, width)."""
-        x = self.embed_scale * self.embed_tokens(tokens)
-        if self.embed_positions is not None:
-            # As in fairseq, padding takes no position, and the first follows the padding's id.
-            is_real = tokens.ne(self.pad)
-            positions = self.embed_positions((is_real.cumsum(1) + past) * is_real + self.pad)
-            x = x + (positions if self.learns_positions else positions.detach())
-        return nn.functional.dropout(self.layernorm_embedding(x), self.spec.dropout, self.training)
+        options = dict(config.stacks[side.value])
+        sizes = dict(options.pop("spec"))
+        # Format 2 has only the activation in place of a block.
+        block = Block(**sizes.pop("block", None) or {"activation_fn": sizes.pop("activation")})
+        spec = StackSpec(side=side, block=block, **sizes)
+        super().__init__(
+            SCHEMES[options.pop("scheme")](spec),
+            COMBINATIONS[options.pop("combination")],
+            nn.Embedding(options.pop("vocab_size"), spec.width, config.pad_token_id),
+            **options,
+        )
 
 
-class Encoder(EmbeddingStack):
+class Encoder(_ConfiguredStack):
     """(batch, source) tokens to memories."""
 
     main_input_name = "input_ids"
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor | None = None, **_: Any) -> Encoded:
-        is_padding = input_ids.eq(self.pad) if attention_mask is None else attention_mask.eq(0)
         x = self.embed(input_ids)
-        context = Context(self_mask=padding_mask(is_padding, x.dtype))
-        memories = self.run_layers(x, [context] * self.spec.depth).view(-1, *x.shape)
+        is_real = input_ids.ne(self.padding_idx) if attention_mask is None else attention_mask
+        memories = self.full_pass(x, is_padding=is_real.eq(0)).view(-1, *x.shape)
         return Encoded(memories.transpose(0, 1), torch.arange(len(x), device=x.device))
 
 
-class Decoder(EmbeddingStack):
+class Decoder(_ConfiguredStack):
     """(batch, target) tokens, padded on the right, to (batch, target, width)."""
 
     def forward(
         self, tokens: Tensor, encoded: Encoded, mask: Tensor, cache: Cache | None
     ) -> Tensor:
-        memories = encoded.memories.expand(-1, self.spec.depth, -1, -1).unbind(1)
+        memories = encoded.memories.unbind(1)
         if cache is None:
-            contexts = [Context(causal=True, memory=m, memory_mask=mask) for m in memories]
-            return self.run_layers(self.embed(tokens), contexts)
+            return self.full_pass(self.embed(tokens), memories, memory_mask=mask)
         return torch.cat([self._step(token, memories, cache) for token in tokens.split(1, 1)], 1)
 
     def _step(self, token: Tensor, memories: tuple[Tensor, ...], cache: Cache) -> Tensor:
-        state, is_first = cache.state, cache.length == 0
-        step = state.advance(self.embed(token, cache.length))
+        state, past = cache.state, cache.length
+        step = state.advance(self.embed(token, positions_of(token.eq(self.padding_idx), past)))
         cache.length += 1
-        contexts = [
-            Context(
-                step.self_mask,
-                memory=memory[:: state.group_size] if is_first else None,
-                memory_mask=step.memory_mask,
-                cache=layer,
-            )
-            for memory, layer in zip(memories, state.layers(step), strict=True)
-        ]
+        contexts = self.step_contexts(state, step, () if past else memories)
         return state.ungrouped(self.run_layers(step.x, contexts))
 
 
@@ -127,6 +106,8 @@ class DeepnetForConditionalGeneration(PreTrainedModel, GenerationMixin):
     """An encoder-decoder under any of the package's schemes and layer combinations."""
 
     config_class = DeepnetConfig
+    # Format 2 saved sinusoids as a table.
+    _keys_to_ignore_on_load_unexpected = ["embed_positions.weight"]
 
     def __init__(self, config: DeepnetConfig) -> None:
         super().__init__(config)

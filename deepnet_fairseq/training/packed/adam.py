@@ -8,6 +8,7 @@ from fairseq.optim import FairseqOptimizer
 from fairseq.optim.adam import Adam
 from torch import Tensor
 
+from ...nn.steady import Runs, split_by_runs
 from ..adam import DeepnetAdam
 from .weights import FlatWeights
 
@@ -19,7 +20,7 @@ def _update(
     gradient: Tensor,
     mean: Tensor,
     square: Tensor,
-    shares: Tensor | None,
+    lr_scales: Tensor | None,
     gradient_factor: Tensor,
     settings: Tensor,
 ) -> None:
@@ -29,33 +30,34 @@ def _update(
     mean += mean_rate * (gradient - mean)
     square += square_rate * (gradient.square() - square)
     change = decay * weights + step_size * mean / (square.sqrt() + eps)
-    weights -= change if shares is None else shares * change
+    weights -= change if lr_scales is None else lr_scales * change
 
 
 class PackedAdam(FairseqOptimizer):
-    """`shares` holds each weight's share of the rate under --steady.
-
-    Scaling and clipping only note a factor, which the step applies as it reads the gradient.
-    """
+    """Scaling and clipping only note a factor, which the step applies to the gradient."""
 
     optimizer_config = DeepnetAdam.optimizer_config
 
     def __init__(
-        self,
-        cfg: Any,
-        weights: FlatWeights,
-        shares: Tensor | None,
-        compile: Callable[[Any], Any],
-        process_group: Any,
+        self, cfg: Any, weights: FlatWeights, compile: Callable[[Any], Any], process_group: Any
     ) -> None:
         super().__init__(cfg)
         # This one never steps. Schedulers write its settings, and it formats the saved state.
         self._optimizer = Adam(weights.parameters, **self.optimizer_config)
-        self._weights, self._shares, self._group = weights, shares, process_group
+        self._weights, self._group = weights, process_group
+        self._lr_scales: Tensor | None = None
         self._moments = [torch.zeros_like(weights.values) for _ in _MOMENTS]
         self._factor = weights.values.new_ones(())
         self._steps = 0
         self._update = compile(_update)
+
+    def scale_steps(self, scales: dict[Tensor, Runs]) -> None:
+        """As `nn.steady.scale_steps`, with a scale for each element that the one kernel reads."""
+        self._lr_scales = torch.ones_like(self._weights.values)
+        places = self._weights.views(self._lr_scales, list(scales))
+        for place, runs in zip(places, scales.values(), strict=True):
+            for view, scale in split_by_runs(place, runs):
+                view.fill_(scale)
 
     def zero_grad(self) -> None:
         self._weights.begin_update()
@@ -82,7 +84,7 @@ class PackedAdam(FairseqOptimizer):
         step_size = group["lr"] * (1 - beta2**self._steps) ** 0.5 / (1 - beta1**self._steps)
         decay = group["lr"] * group["weight_decay"]
         settings = weights.values.new_tensor([1 - beta1, 1 - beta2, group["eps"], step_size, decay])
-        flats = weights.values, weights.gradient, *self._moments, self._shares
+        flats = weights.values, weights.gradient, *self._moments, self._lr_scales
         self._update(*flats, self._factor, settings)
 
     def state_dict(self) -> dict[str, Any]:

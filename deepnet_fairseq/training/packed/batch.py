@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ...errors import DataError
 from ...kernels.spans import GridSpans, Layout, RowSpans, Spans
+from ...nn.positions import positions_of
 
 # A multiple of this suits both the matrix products and the attention kernel's tiles.
 _ROW_MULTIPLE = 64
@@ -54,12 +55,13 @@ def pack(
                 f"--packed has {rows} rows, and the task made a batch of {count} tokens; its "
                 "dataset must report its sentences' full lengths to --max-tokens"
             )
-        own_tokens, positions, *others = (
-            torch.nn.functional.pad(padded[is_real], (0, layout.rows - count), value=pad)
-            for padded in (tokens, is_real.cumsum(1) + pad, *aligned)
-        )
+
+        def packed(padded: Tensor, filler: int = pad) -> Tensor:
+            return torch.nn.functional.pad(padded[is_real], (0, layout.rows - count), value=filler)
+
         spans = kind.between(layout, layout, causal)
-        return layout, Rows(own_tokens[None], positions[None], spans), *others
+        own = Rows(packed(tokens)[None], packed(positions_of(~is_real), 0)[None], spans)
+        return layout, own, *map(packed, aligned)
 
     sources, encoder = side(inputs["src_tokens"], False)
     targets, decoder, target = side(inputs["prev_output_tokens"], True, target)

@@ -1,13 +1,11 @@
 """The forward and backward pass over a packed batch."""
 
 import copy
-from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from typing import Any
 
 import torch
-from fairseq.modules import SinusoidalPositionalEmbedding
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map
 
@@ -15,6 +13,7 @@ from ...kernels import graphs
 from ...kernels.compiling import compiled
 from ...kernels.noise import draw_noise, threshold
 from ...nn.attention import Context
+from ...nn.backends import Packed
 from ...nn.dropout import Dropout
 from ...nn.layer import Execute, Layer
 from ...nn.stack import recomputed
@@ -86,13 +85,13 @@ class PackedStep:
         # Asserting each tensor's size costs a CPU time at every call, and a graph nothing.
         asserts = import_module("torch._inductor.config").patch(size_asserts=self.rows is not None)
         with asserts, torch._dynamo.config.patch(cache_size_limit=_MOST_COMPILATIONS):
-            contexts = [Context(self_spans=batch.encoder.spans)] * encoder.spec.depth
-            encoded = self._run_stack(encoder, batch.encoder, contexts)
+            encoded = self._run_stack(encoder, batch.encoder)
             # Transparent attention gives each decoder layer a memory of its own.
-            memories = list(encoded) if encoded.dim() == 4 else [encoded] * decoder.spec.depth
-            spans = Context(self_spans=batch.decoder.spans, memory_spans=batch.cross_spans)
-            contexts = [replace(spans, memory=self._any_rows(m, 1)) for m in memories]
-            features = self._run_stack(decoder, batch.decoder, contexts).squeeze(0)
+            memories = [
+                self._any_rows(m, 1) for m in (encoded if encoded.dim() == 4 else [encoded])
+            ]
+            features = self._run_stack(decoder, batch.decoder, Packed(batch.cross_spans), memories)
+            features = features.squeeze(0)
             weight = decoder.output_projection.weight
             losses, *grads = loss_in_parts(
                 self._part_loss, features, weight, batch.target, self.matrix_dtype
@@ -100,11 +99,9 @@ class PackedStep:
             self.weights.accumulate([features, weight], grads)
         return losses
 
-    def _run_stack(self, stack: Any, rows: Rows, contexts: list[Context]) -> Tensor:
-        x, is_padding = (
-            stack.embed_at(rows.tokens, rows.positions),
-            rows.tokens.eq(stack.padding_idx),
-        )
+    def _run_stack(self, stack: Any, rows: Rows, *across: Any) -> Tensor:
+        x, is_padding = stack.embed(rows.tokens, rows.positions), rows.positions.eq(0)
+        contexts = stack.contexts(Packed(rows.spans), *across)
         return stack.run_layers(x, contexts, is_padding=is_padding, execute=self._execute)
 
     def _layer(self, layer: Layer, x: Tensor, context: Context) -> Tensor:
@@ -134,11 +131,6 @@ def _working_copy(model: Any, weights: FlatWeights, matrix_dtype: torch.dtype) -
         for layer in stack.layers:
             if layer.activation is torch.relu:
                 layer.activation = _relu
-        if isinstance(table := stack.embed_positions, SinusoidalPositionalEmbedding):
-            # A task may add a language tag to a sentence that is already as long as it may be.
-            count = len(table.weights) + 2
-            sines = table.get_embedding(count, stack.spec.width, stack.padding_idx)
-            stack.embed_positions = nn.Embedding.from_pretrained(sines.to(weights.values))
     return working
 
 

@@ -11,6 +11,7 @@ from fairseq.tasks import FairseqTask
 
 from ...errors import ConfigError
 from ...models.config import flag
+from ..adam import require_adam
 from ..criterion import DeepnetCrossEntropy
 from ..layerdrop import layerdrop_flags
 
@@ -51,8 +52,7 @@ def require_support(cfg: Any, task: Any, model: Any, criterion: Any, device: tor
         refuse(f"--arch {model.cfg._name}", "it is for encoder-decoders")
     if (backend := str(cfg.distributed_training.ddp_backend)) in ("fully_sharded", "slowmo"):
         refuse(f"--ddp-backend {backend}", "every process keeps the same, whole weights")
-    if cfg.optimizer._name not in ("adam", "deepnet_adam"):
-        refuse(f"--optimizer {cfg.optimizer._name}", "use adam or deepnet_adam")
+    require_adam(cfg, "--packed")
     if getattr(cfg.optimizer, "fp16_adam_stats", False):
         refuse("--fp16-adam-stats", "its moments are float32")
     if type(criterion) not in _CRITERIA:

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from ...errors import ConfigError, is_out_of_memory
-from ..layer_rates import fill_shares
 from .adam import PackedAdam
 from .check import require_agreement
 from .step import PackedStep
@@ -40,20 +39,13 @@ class PackedTraining:
         require_support(cfg, task, model, criterion, device)
         self._cfg, self._model, self._criterion, self._group = cfg, model, criterion, process_group
         self.step = PackedStep(model.to(device), criterion, cfg.dataset.max_tokens)
-        weights, self._shares, self._is_checked = self.step.weights, None, False
+        self._is_checked = False
         if process_group is not None:
             first = torch.distributed.get_global_rank(process_group, 0)
-            torch.distributed.broadcast(weights.values, first, process_group)
-        if model.cfg.steady:
-            self._shares = torch.ones_like(weights.values)
-            places = zip(weights.parameters, weights.views(self._shares), strict=True)
-            fill_shares(cfg, model, dict(places))
+            torch.distributed.broadcast(self.step.weights.values, first, process_group)
 
     def optimizer(self) -> PackedAdam:
-        step = self.step
-        return PackedAdam(
-            self._cfg.optimizer, step.weights, self._shares, step.compile, self._group
-        )
+        return PackedAdam(self._cfg.optimizer, self.step.weights, self.step.compile, self._group)
 
     def start(self, sample: dict[str, Any], update: int) -> None:
         """Before a run's first update, compile the step and check it on `sample`."""
