@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
@@ -90,6 +89,11 @@ class Exporter:
 
     def to_fairseq(self, out: Path) -> Agreement:
         self._require_foldable()
+        if flags := folding.modern_flags(self.model):
+            raise CheckpointError(
+                f"cannot use {self._path}: stock fairseq has no {flags}; export it with --format "
+                "ctranslate2 or huggingface"
+            )
         with staged(out) as partial, warnings.catch_warnings():
             # fairseq's stock attention gives torch a boolean mask beside an additive one.
             warnings.filterwarnings("ignore", "Support for mismatched key_padding_mask")
@@ -102,10 +106,12 @@ class Exporter:
         ctranslate2, data = import_ctranslate2(), DataFolder.open(self._data)
         _require_free(out)
         directions = self._directions()
+        from .ctranslate2 import write
+
         with staged(out) as partial:
             # Quantisation's own error could hide a wrong conversion, so float32 is checked first.
             for kind in dict.fromkeys([None, quantization]):
-                self._convert(partial, kind)
+                write(self.model, partial, kind)
                 scorer = self._ctranslate2_scorer(ctranslate2.Translator(str(partial)))
                 agreement = self._verified(scorer, _QUANTIZED if kind else _EXACT)
             _copy_vocabularies(data, partial)
@@ -162,24 +168,6 @@ class Exporter:
                 [] if second is None else [task.target_dictionary[second]],
             )
         return directions
-
-    def _convert(self, folder: Path, quantization: str | None) -> None:
-        """The converter reads a stock checkpoint, and dictionaries that hold any language tags."""
-        from ctranslate2.converters import FairseqConverter
-
-        args = folding.stock_options(self.model)
-        vars(args).update(task="translation", source_lang="source", target_lang="target")
-        with TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:
-            self._task.source_dictionary.save(f"{scratch}/dict.source.txt")
-            self._task.target_dictionary.save(f"{scratch}/dict.target.txt")
-            stock = Path(scratch, "stock.pt")
-            write_checkpoint({"args": args, "model": folding.folded_weights(self.model)}, stock)
-            try:
-                converter = FairseqConverter(str(stock), scratch)
-                converter.convert(str(folder), quantization=quantization, force=True)
-            except ValueError as error:
-                reason = " ".join(str(error).split())
-                raise ConfigError(f"CTranslate2 cannot take this model: {reason}") from None
 
     def _scorer(self, model: Any) -> Scorer:
         @torch.no_grad()

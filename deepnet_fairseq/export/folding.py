@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..checkpoints.fingerprint import Fingerprint
 from ..models import stamp
+from ..models.config import flag
 from ..models.resizing import scale_branches
 from ..models.stacks import side_option
 
@@ -35,9 +36,17 @@ def blocker(model: Any) -> str | None:
             )
         if lacking := stack.scheme.stock_lacks:
             return f"a stock Transformer lacks {lacking}"
+        if not stack.scheme.keeps_layer_norms:
+            return "a stock Transformer lacks layers without LNs, which this scheme is made of"
         if stack.widen is not None:
             return "a stock Transformer has only one stream"
     return None
+
+
+def modern_flags(model: Any) -> str:
+    """The model's flags that fairseq's and Hugging Face's stock Transformers lack."""
+    parts = model.encoder.spec.block.modern_parts() | model.decoder.spec.block.modern_parts()
+    return ", ".join(flag(name) + ("" if v is True else f" {v}") for name, v in parts.items())
 
 
 def folded_weights(model: Any) -> dict[str, Tensor]:
@@ -51,7 +60,7 @@ def folded_weights(model: Any) -> dict[str, Tensor]:
     return weights
 
 
-def stock_options(model: Any) -> Namespace:
+def _stock_options(model: Any) -> Namespace:
     """The options with which fairseq builds the `transformer` that takes `folded_weights`."""
     options = {name: getattr(model.cfg, name) for name in _SAME_OPTIONS}
     for stack in model.stacks:
@@ -72,7 +81,7 @@ def stock_checkpoint(state: dict[str, Any], model: Any) -> dict[str, Any]:
     # Only checkpoint_activations keeps fairseq 0.12.2 off its post-norm fast path, which crashes
     # on padded batches with torch 2. It changes no result.
     avoids_fast_path = not model.encoder.scheme.normalizes_first
-    cfg["model"] = vars(stock_options(model)) | {"checkpoint_activations": avoids_fast_path}
+    cfg["model"] = vars(_stock_options(model)) | {"checkpoint_activations": avoids_fast_path}
     cfg["common"]["user_dir"] = None
     for name in ("optimizer", "criterion"):
         cfg[name]["_name"] = _STOCK_NAMES.get(cfg[name]["_name"], cfg[name]["_name"])

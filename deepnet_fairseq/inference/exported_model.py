@@ -10,7 +10,7 @@ from ..errors import CheckpointError, ConfigError
 from ..files import crc32, read_versioned, write_json
 from .search import Languages, direction
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 DESCRIPTION = "deepnet_export.json"
 # For each engine, the files that a user may edit.
 _UNCHECKED = {

@@ -1,13 +1,16 @@
 """Every --arch name, as a table of defaults."""
 
 import logging
-from dataclasses import field, make_dataclass
+from dataclasses import field, fields, is_dataclass, make_dataclass
+from difflib import get_close_matches
 from typing import Any
 
 from fairseq import models as registries
+from fairseq.dataclass.configs import FairseqConfig
 
+from ..errors import ConfigError
 from ..nn.schemes import SCHEMES
-from .config import DeepTransformerConfig, LanguageModelConfig, MaskedModelConfig
+from .config import OWN_OPTIONS, DeepTransformerConfig, LanguageModelConfig, MaskedModelConfig, flag
 from .shapes import DeepLanguageModel, DeepMaskedModel, DeepTransformerModel
 
 logger = logging.getLogger(__name__)
@@ -58,6 +61,12 @@ _TINY = 64, 128, 2
 _BIG = _width(1024, 4096, 16) | {"dropout": 0.3}
 # The DLCL paper adds these to its pre-norm models.
 _INNER_DROPOUT = {"attention_dropout": 0.1, "activation_dropout": 0.1}
+_MODERN = {
+    "norm_type": "rms",
+    "position_type": "rotary",
+    "activation_fn": "swiglu",
+    "qk_norm": True,
+}
 _ROBERTA = _sizes("encoder", 768, 3072, 12) | {
     "encoder_layers": 12,
     "activation_fn": "gelu",
@@ -78,6 +87,7 @@ _PRESETS: dict[str, Defaults] = {
     "dlcl_prenorm_30_6": METHODS["dlcl_prenorm"] | _depth(30, 6) | _INNER_DROPOUT,
     **{f"deepnorm_{n}_{n}": METHODS["deepnorm"] | _depth(n, n) for n in (18, 100, 500)},
     **{f"{name}_tiny": METHODS[name] | _width(*_TINY) for name in _MAIN_METHODS},
+    **{f"{name}_modern": METHODS[name] | _MODERN for name in _MAIN_METHODS},
 }
 
 ARCHITECTURES: dict[str, tuple[Defaults, Shape]] = {
@@ -87,6 +97,8 @@ ARCHITECTURES: dict[str, tuple[Defaults, Shape]] = {
         METHODS["deepnorm"] | _sizes("decoder", *_TINY),
         LANGUAGE_MODEL,
     ),
+    "transformer_lm_deepnorm_modern": (METHODS["deepnorm"] | _MODERN, LANGUAGE_MODEL),
+    "roberta_deepnorm_modern": (METHODS["deepnorm"] | _ROBERTA | _MODERN, MASKED_MODEL),
     "roberta_deepnorm": (METHODS["deepnorm"] | _ROBERTA, MASKED_MODEL),
     "roberta_deepnorm_tiny": (
         METHODS["deepnorm"] | _ROBERTA | _sizes("encoder", *_TINY),
@@ -117,21 +129,46 @@ def unregister_builtin_arch(name: str) -> None:
 
 
 def register(name: str, defaults: Defaults, shape: Shape = TRANSLATION) -> None:
-    """Add `--arch name`. It becomes a model class, as hydra ignores fairseq's architectures."""
+    """Add `--arch name`. It becomes a model class, as hydra ignores fairseq's architectures.
+
+    A default that is of no known option declares a flag, which a method reads in `spec.options`.
+    """
     model_type, config_type = shape
     base = config_type.__dataclass_fields__
-    fields = [
-        (option, base[option].type, field(default=value, metadata=base[option].metadata))
+    own = {option: value for option, value in defaults.items() if option not in base}
+    for option, value in own.items():
+        _vet_own_option(option, value)
+        OWN_OPTIONS.setdefault(option, value)
+    changed = [
+        (option, type(value), field(default=value, metadata={"help": f"an option of {name}"}))
+        if option in own
+        else (option, base[option].type, field(default=value, metadata=base[option].metadata))
         for option, value in defaults.items()
     ]
     class_name = name.title().replace("_", "")
-    config = make_dataclass(f"{class_name}Config", fields, bases=(config_type,))
+    config = make_dataclass(f"{class_name}Config", changed, bases=(config_type,))
     model = type(f"{class_name}Model", (model_type,), {})
     for made in (config, model):
         # pickle looks a class up by its module and name.
         made.__module__ = __name__
         globals()[made.__name__] = made
     registries.register_model(name, dataclass=config)(model)
+
+
+def _vet_own_option(option: str, default: Any) -> None:
+    """A misspelt option, or one of the trainer's, would become a flag that changes nothing."""
+    groups = [group for group in vars(FairseqConfig()).values() if is_dataclass(group)]
+    shapes = DeepTransformerConfig, LanguageModelConfig, MaskedModelConfig
+    taken = {known.name for config in (*groups, *shapes) for known in fields(config)}
+    if not option.isidentifier():
+        raise ConfigError(f"register: write {option!r} as a name in Python, with underscores")
+    for near in get_close_matches(option, taken, 1, cutoff=0.93):
+        raise ConfigError(
+            f"register: {option} is not this model's, and too like {flag(near)} to be new"
+        )
+    # fairseq gives a switch no way to be turned off.
+    if type(default) not in (int, float, str) and default is not False:
+        raise ConfigError(f"register: {option} needs a number, a string or False as its default")
 
 
 for _name, _row in ARCHITECTURES.items():

@@ -6,9 +6,13 @@ from typing import Any, Optional
 from fairseq.dataclass import FairseqDataclass
 from omegaconf import II
 
+from ..nn.activations import ACTIVATIONS
 from ..nn.combinations import COMBINATIONS
-from ..nn.layer import ACTIVATIONS
+from ..nn.norms import NORMS
 from ..nn.schemes import SCHEMES
+
+# The flags that users' methods have declared through `register`, with their defaults.
+OWN_OPTIONS: dict[str, Any] = {}
 
 
 def flag(name: str) -> str:
@@ -28,6 +32,15 @@ class CommonOptions(FairseqDataclass):
     layer_combination: str = _option("none", f"one of {', '.join(COMBINATIONS)}")
 
     activation_fn: str = _option("relu", f"one of {', '.join(ACTIVATIONS)}")
+    norm_type: str = _option("layer", f"the kind of every norm: {' or '.join(NORMS)}")
+    position_type: str = _option(
+        "absolute", "absolute adds position embeddings; rotary turns self-attention's heads instead"
+    )
+    qk_norm: bool = _option(False, "give self-attention's queries and keys an RMSNorm")
+    kv_heads: Optional[int] = _option(
+        None, "heads of keys and values, which the queries' share (default: one for each)"
+    )
+
     dropout: float = _option(0.1, "dropout on the embeddings and on each sub-layer's output")
     attention_dropout: float = _option(0.0, "dropout on the attention weights")
     activation_dropout: float = _option(

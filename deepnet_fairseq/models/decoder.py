@@ -105,7 +105,7 @@ class Decoder(TokenStack, FairseqIncrementalDecoder):
             wants_attention = not self.training
         else:
             cache = self._cache(prev_output_tokens, encoder_out, incremental_state)
-            is_first, restore = cache.is_empty, cache.ungrouped
+            is_first, restore = cache.steps == 0, cache.ungrouped
             last, past = prev_output_tokens[:, -1:], prev_output_tokens.size(1) - 1
             step = cache.advance(self.embed(last, positions_of(last.eq(self.padding_idx), past)))
             wants_attention, is_padding = self.need_attn, None
@@ -144,10 +144,10 @@ class Decoder(TokenStack, FairseqIncrementalDecoder):
         # Once all padding is on the right, causality hides it, and the fused kernels need no mask.
         is_padding, order = tokens.eq(self.padding_idx).byte().sort(dim=1, stable=True)
         inverse_order = order.argsort(dim=1).unsqueeze(2)
-        across = Padded(_memory_mask(encoder_out))
+        positions, across = positions_of(is_padding), Padded(_memory_mask(encoder_out))
         return (
-            self.embed(tokens.gather(1, order)),
-            self.contexts(Padded(causal=True), across, _memories(encoder_out)),
+            self.embed(tokens.gather(1, order), positions),
+            self.contexts(positions, Padded(causal=True), across, _memories(encoder_out)),
             lambda y: y.gather(1, inverse_order.expand_as(y)),
             is_padding.bool(),
         )

@@ -111,7 +111,9 @@ class DeepMaskedModel(DeepModel, FairseqEncoderModel):
         positions = cfg.max_positions or task.cfg.tokens_per_sample
         super().__init__(Encoder(cfg, dictionary, embedding, positions))
         self.cfg = cfg
-        self.lm_head = RobertaLMHead(width, len(dictionary), cfg.activation_fn, embedding.weight)
+        # The head has no gate, and takes RoBERTa's own activation in place of a gated one.
+        activation = "gelu" if self.encoder.spec.block.is_gated else cfg.activation_fn
+        self.lm_head = RobertaLMHead(width, len(dictionary), activation, embedding.weight)
         self.classification_heads = nn.ModuleDict()
 
     def forward(

@@ -7,20 +7,23 @@ from omegaconf import DictConfig, OmegaConf
 
 from ..errors import ConfigError
 from ..nn.combinations import COMBINATIONS
-from ..nn.layer import ACTIVATIONS
 from ..nn.schemes import SCHEMES, Scheme
 from ..nn.spec import Block, Side, StackSpec
-from .config import flag
+from .config import OWN_OPTIONS, flag
 
 _CHOICES: dict[str, Any] = {
     "residual_scheme": SCHEMES,
     "layer_combination": COMBINATIONS,
     "decoder_layer_combination": COMBINATIONS,
-    "activation_fn": ACTIVATIONS,
 }
-_RATES = ("dropout", "attention_dropout", "activation_dropout", "pooler_dropout")
-_LAYERDROPS = ("encoder_layerdrop", "decoder_layerdrop")
-_SIZES = ("layers", "embed_dim", "ffn_embed_dim", "attention_heads")
+# The options, after --encoder- or --decoder-, behind a spec's fields.
+_SIDE_OPTIONS = {
+    "depth": "layers",
+    "width": "embed_dim",
+    "ffn_width": "ffn_embed_dim",
+    "heads": "attention_heads",
+    "layerdrop": "layerdrop",
+}
 # fairseq accepts these trainer options for any model, but each model has to implement them.
 _NOT_IMPLEMENTED = (
     "distributed_training.pipeline_model_parallel",
@@ -52,16 +55,19 @@ def combination_name(cfg: Any, side: Side) -> str:
 def stack_spec(cfg: Any, side: Side) -> StackSpec:
     """One stack's options, in the form that `nn` takes without knowing fairseq."""
     # `deepnet grow` passes the saved options, which may be older than these.
-    block = Block(**{name: getattr(cfg, name, usual) for name, usual in vars(Block()).items()})
+    block = {name: getattr(cfg, name, usual) for name, usual in vars(Block()).items()}
+    heads = side_option(cfg, side, "attention_heads")
+    if block["kv_heads"] == heads:
+        block["kv_heads"] = None
     return StackSpec(
         side=side,
         encoder_depth=getattr(cfg, "encoder_layers", None) or 0,
         decoder_depth=getattr(cfg, "decoder_layers", None) or 0,
         width=side_option(cfg, side, "embed_dim"),
         ffn_width=side_option(cfg, side, "ffn_embed_dim"),
-        heads=side_option(cfg, side, "attention_heads"),
+        heads=heads,
         memory_width=getattr(cfg, "encoder_embed_dim", None) if side is Side.DECODER else None,
-        block=block,
+        block=Block(**block),
         dropout=cfg.dropout,
         attention_dropout=cfg.attention_dropout,
         activation_dropout=cfg.activation_dropout,
@@ -69,6 +75,7 @@ def stack_spec(cfg: Any, side: Side) -> StackSpec:
         compile_backend=cfg.compile_layers,
         steady=getattr(cfg, "steady", False),
         layerdrop=getattr(cfg, f"{side.value}_layerdrop", 0.0),
+        options={name: getattr(cfg, name, usual) for name, usual in OWN_OPTIONS.items()},
     )
 
 
@@ -84,16 +91,14 @@ def validate(cfg: Any) -> None:
 
     for name, value in given(*_CHOICES):
         if value not in _CHOICES[name]:
-            own = "" if name == "activation_fn" else ", or give the --user-dir that defines it"
             raise ConfigError(
-                f"{flag(name)} {value} is not implemented; choose {', '.join(_CHOICES[name])}{own}"
+                f"{flag(name)} {value} is not implemented; choose {', '.join(_CHOICES[name])}, "
+                "or give the --user-dir that defines it"
             )
-    for name, value in given(*_RATES, *_LAYERDROPS):
+    for name, value in given("pooler_dropout"):
         if not 0 <= value < 1:
             raise ConfigError(f"{flag(name)} must be at least 0 and below 1, not {value}")
-    sizes = (f"{side.value}_{size}" for side in Side for size in _SIZES)
-    limits = ("max_source_positions", "max_target_positions", "max_positions")
-    for name, value in given(*sizes, *limits):
+    for name, value in given("max_source_positions", "max_target_positions", "max_positions"):
         if value < 1:
             raise ConfigError(f"{flag(name)} must be at least 1, not {value}")
     for name, value in given("layer_combination", "decoder_layer_combination"):
@@ -110,10 +115,9 @@ def validate(cfg: Any) -> None:
 def _validate_side(cfg: Any, side: Side) -> None:
     prefix = f"--{side.value}"
     spec = stack_spec(cfg, side)
-    if spec.width % spec.heads:
-        raise ConfigError(
-            f"{prefix}-attention-heads {spec.heads} does not divide {prefix}-embed-dim {spec.width}"
-        )
+    flags = {field: flag(f"{side.value}_{name}") for field, name in _SIDE_OPTIONS.items()}
+    if fault := spec.fault(lambda field: flags.get(field, flag(field))):
+        raise ConfigError(fault)
     normalizes_first = SCHEMES[cfg.residual_scheme].normalizes_first
     if side_option(cfg, side, "normalize_before") and not normalizes_first:
         raise ConfigError(
@@ -122,6 +126,11 @@ def _validate_side(cfg: Any, side: Side) -> None:
         )
     if side_option(cfg, side, "learned_pos") and cfg.no_token_positional_embeddings:
         raise ConfigError(f"{prefix}-learned-pos contradicts --no-token-positional-embeddings")
+    # RoBERTa's presets learn their positions, and a flag beats a preset.
+    is_learned = side_option(cfg, side, "learned_pos") and sides(cfg) != [Side.ENCODER]
+    if spec.block.is_rotary and (is_learned or cfg.no_token_positional_embeddings):
+        other = f"{prefix}-learned-pos" if is_learned else "--no-token-positional-embeddings"
+        raise ConfigError(f"--position-type rotary has no position embeddings, so drop {other}")
 
 
 def validate_run(cfg: Any) -> None:

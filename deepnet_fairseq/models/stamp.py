@@ -8,7 +8,7 @@ fairseq's own `transformer` has no stamp, so one is worked out from what its che
 import json
 import re
 from argparse import Namespace
-from dataclasses import asdict, fields
+from dataclasses import fields
 from typing import Any
 
 import torch
@@ -18,11 +18,11 @@ from torch import Tensor
 from ..errors import CheckpointError
 from ..nn.schemes import LATER_SCHEMES, SCHEMES
 from ..nn.spec import Block, Side
-from .config import DeepTransformerConfig, flag
+from .config import OWN_OPTIONS, DeepTransformerConfig, flag
 from .stacks import combination_name, scheme_of, side_option
 
 # One digit, so that stamps of different formats still average.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # fairseq's EMA leaves alone the keys that contain "version".
 STAMP_KEY = "version_stamp"
 
@@ -37,8 +37,8 @@ MODEL_OPTIONS = (
 )
 SIDE_OPTIONS = ("layers", "embed_dim", "ffn_embed_dim", "attention_heads", "learned_pos")
 
-# A stamp that lacks one of these has this value. Stock weights may tell of no activation.
-_DEFAULTS = {name: value for name, value in asdict(Block()).items() if name not in MODEL_OPTIONS}
+# The options that formats 1 and 2 lack, and that another project may mean something else by.
+LATER_OPTIONS = {name: usual for name, usual in vars(Block()).items() if name not in MODEL_OPTIONS}
 # Set for LATER_SCHEMES, to tell them from a user's older scheme with the same name and keys.
 _BUILT_IN = "built_in"
 # fairseq 0.12.2 keeps untrained copies of the encoder's weights for its inference fast path.
@@ -55,13 +55,17 @@ def describe(cfg: Any, side: Side) -> Stamp:
     """The stamp of the stack that these options build."""
     scheme = scheme_of(cfg, side)
     is_later = SCHEMES[cfg.residual_scheme] is LATER_SCHEMES.get(cfg.residual_scheme)
+    added = scheme.spec.block.modern_parts()
+    added |= {flag(name): getattr(cfg, name) for name in OWN_OPTIONS if hasattr(cfg, name)}
     return {
-        "format": FORMAT_VERSION,
+        # Without those it is as earlier releases wrote it, so that they average with it.
+        "format": FORMAT_VERSION if added else 2,
         "residual_scheme": cfg.residual_scheme,
         "layer_combination": combination_name(cfg, side),
         **{name: getattr(cfg, name) for name in MODEL_OPTIONS},
         **{f"{side.value}_{name}": side_option(cfg, side, name) for name in SIDE_OPTIONS},
         "alpha": round(scheme.alpha, 6),
+        **added,
     } | ({_BUILT_IN: True} if is_later else {})
 
 
@@ -95,7 +99,9 @@ def saved_in(weights: dict[str, Tensor]) -> Stamps:
 
 def differences(one: Stamp, other: Stamp, one_place: str, other_place: str) -> str:
     """The entries that both stamps know and that differ, in words. Empty if there are none."""
-    one, other = _DEFAULTS | one, _DEFAULTS | other
+    # An option that a stamp is too old for has its default.
+    usual = LATER_OPTIONS | {flag(name): default for name, default in OWN_OPTIONS.items()}
+    one, other = usual | one, usual | other
     name = one["residual_scheme"]
     if name == other["residual_scheme"] and one.get(_BUILT_IN) != other.get(_BUILT_IN):
         ours, theirs = (one_place, other_place) if _BUILT_IN in one else (other_place, one_place)
@@ -104,7 +110,7 @@ def differences(one: Stamp, other: Stamp, one_place: str, other_place: str) -> s
             "(yours runs with its --user-dir, and ours without that)"
         )
     return "; ".join(
-        f"{name if name == 'alpha' else flag(name)} is {one[name]} {one_place} "
+        f"{name if name.startswith(('alpha', '--')) else flag(name)} is {one[name]} {one_place} "
         f"and {other[name]} {other_place}"
         for name in other
         if name != "format" and name in one and one[name] != other[name]
@@ -139,6 +145,8 @@ def from_stock_checkpoint(state: dict[str, Any], side: Side) -> Stamp:
     for name in _UNSUPPORTED_OPTIONS:
         if options.get(name):
             raise CheckpointError(f"it was trained with {flag(name)}, which is not implemented")
-    names = [option.name for option in fields(DeepTransformerConfig)]
+    names = [
+        option.name for option in fields(DeepTransformerConfig) if option.name not in LATER_OPTIONS
+    ]
     cfg = DeepTransformerConfig(**{n: options[n] for n in names if options.get(n) is not None})
     return describe(cfg, side) | from_stock_keys(state["model"], f"{side.value}.")

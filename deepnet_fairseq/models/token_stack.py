@@ -24,7 +24,7 @@ class TokenStack(EmbeddingStack):
         self, cfg: Any, dictionary: Dictionary, embed_tokens: nn.Embedding, max_positions: int
     ) -> None:
         side, scheme = self.side, scheme_of(cfg, self.side)
-        has_positions = not cfg.no_token_positional_embeddings
+        has_positions = not (cfg.no_token_positional_embeddings or scheme.spec.block.is_rotary)
         super().__init__(
             scheme,
             COMBINATIONS[combination_name(cfg, side)],

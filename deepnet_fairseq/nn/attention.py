@@ -1,12 +1,15 @@
-"""Multi-head attention: project, and hand the heads to a back end."""
+"""Multi-head attention: project, normalise, rotate, and hand the heads to a back end."""
 
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from .backends import Backend
 from .dropout import Dropout
+from .norms import RMSNorm
+from .positions import Rotation
 from .projection import InitByRole, Projection, split_in_state_dict
 from .roles import Role
 from .spec import StackSpec
@@ -22,6 +25,7 @@ class Context:
     own: Backend
     across: Any = None
     memory: Tensor | None = None
+    rotation: Rotation | None = None
 
 
 class Attention(nn.Module):
@@ -49,14 +53,30 @@ class SelfAttention(Attention):
         self.qkv_proj = Projection(spec.width, rows, init)
         self._widths = [spec.width, 2 * spec.key_width]
         split_in_state_dict(self, "qkv_proj", ("q_proj", "k_proj", "v_proj"))
+        self.q_norm, self.k_norm = (
+            RMSNorm(spec.head_width, Role.QK_NORM) if spec.block.qk_norm else None for _ in "qk"
+        )
 
     def forward(self, x: Tensor, context: Context) -> Tensor:
         query, key_value = self.qkv_proj(x).split_with_sizes(self._widths, 2)
+        if self.q_norm is not None or context.rotation is not None:
+            key, value = key_value.chunk(2, 2)
+            query = self._for_scoring(query, self.q_norm, context.rotation)
+            key_value = torch.cat([self._for_scoring(key, self.k_norm, context.rotation), value], 2)
         return self.attend(context.own, query, key_value)
+
+    def _for_scoring(self, x: Tensor, norm: nn.Module | None, rotation: Rotation | None) -> Tensor:
+        heads = x.unflatten(2, (-1, self.head_width))
+        heads = heads if norm is None else norm(heads)
+        return (heads if rotation is None else rotation.turn(heads)).flatten(2)
 
 
 class CrossAttention(Attention):
-    """(batch, length, width) to the same shape, over the context's memory."""
+    """(batch, length, width) to the same shape, over the context's memory.
+
+    It is not rotated, as a source's positions say nothing of a target's. Nor has it a QK-norm,
+    which CTranslate2 would take over all of a query's heads together.
+    """
 
     def __init__(self, spec: StackSpec, init: InitByRole, inner_norm: nn.Module) -> None:
         super().__init__(spec, init, inner_norm)

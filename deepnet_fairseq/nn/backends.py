@@ -1,7 +1,8 @@
 """The three ways to weigh values: over padded sentences, over packed ones, and over a cache.
 
 Each `attend` takes a query, (batch, length, width), and keys beside their values,
-(batch, keys, 2 * key width), and returns (batch, length, width).
+(batch, keys, 2 * key width), and returns (batch, length, width). With fewer heads of keys than of
+queries, each serves a run of neighbouring ones.
 """
 
 from collections.abc import Sequence
@@ -34,11 +35,12 @@ class Padded:
     def attend(self, query: Tensor, key_value: Any, head_width: int, dropout: Dropout) -> Tensor:
         query = query.unflatten(2, (-1, head_width)).transpose(1, 2)
         key, value = self._keys_and_values(key_value, head_width)
+        group = query.size(1) // key.size(1)
         if self.alignments is not None:
-            scores = (query * head_width**-0.5) @ key.transpose(2, 3) + self.mask
+            scores = (query * head_width**-0.5) @ key.repeat_interleave(group, 1).mT + self.mask
             self.alignments.append(scores.softmax(dim=-1, dtype=torch.float32))
         mixed = scaled_dot_product_attention(
-            query, key, value, self.mask, dropout.rate, self.causal
+            query, key, value, self.mask, dropout.rate, self.causal, enable_gqa=group > 1
         )
         return mixed.transpose(1, 2).flatten(2)
 
@@ -78,7 +80,11 @@ class Packed:
     spans: Spans
 
     def attend(self, query: Tensor, key_value: Any, head_width: int, dropout: Dropout) -> Tensor:
-        heads = query.size(2) // head_width
+        heads, group = query.size(2) // head_width, 2 * query.size(2) // key_value.size(2)
+        if group > 1:
+            # The kernels take a key for each query's head. Grouping is meant to save in decoding.
+            each = key_value.unflatten(2, (-1, 1, head_width))
+            key_value = each.expand(-1, -1, -1, group, -1).flatten(2)
         mixed = self.spans.attend(query.squeeze(0), key_value.squeeze(0), heads, dropout.noise)
         return mixed.unsqueeze(0)
 

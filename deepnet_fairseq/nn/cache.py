@@ -46,10 +46,11 @@ class DecodingStep(NamedTuple):
     """All that differs between two steps on a cache of one size.
 
     `x` is (groups, group size, width), and `slots` has each row's place in the cache. The masks
-    are additive, (groups, 1, group size, slots) and (groups, 1, 1, source).
+    are additive, (groups, 1, group size, slots) and (groups, 1, 1, source). `position` is (1, 1).
     """
 
     x: Tensor
+    position: Tensor
     self_mask: Tensor
     memory_mask: Tensor
     slots: Tensor
@@ -77,15 +78,11 @@ class DecodingCache:
         for_graphs: bool,
     ) -> None:
         self.workspace, self.for_graphs, self._spec = workspace, for_graphs, spec
-        self.group_size = _group_size(sentences)
+        self.group_size, self.steps = _group_size(sentences), 0
         # A small batch takes little memory, while a large one stops shrinking as it finishes.
         self._fewest_groups = min(_FEWEST_GROUPS, _doubled(1, len(sentences) // self.group_size))
         self._ancestry = memory_mask.new_empty(len(sentences), 0)
         self._allocate(memory_mask[:: self.group_size], self.group_size)
-
-    @property
-    def is_empty(self) -> bool:
-        return self._ancestry.size(1) == 0
 
     def advance(self, x: Tensor) -> DecodingStep:
         """Give each row a free slot. `x` is (rows, 1, width)."""
@@ -108,9 +105,9 @@ class DecodingCache:
             self._own[:, :, used:needed] = 0
         starts = torch.arange(0, groups * room, room, device=x.device)
         places = (self._grouped(slots) + starts[:, None, None]).flatten()
-        return DecodingStep(
-            self._grouped(x[:, 0]), self._grouped(mask)[:, None], self._memory_mask, places
-        )
+        self.steps += 1
+        position, masks = places.new_full((1, 1), self.steps), self._grouped(mask)[:, None]
+        return DecodingStep(self._grouped(x[:, 0]), position, masks, self._memory_mask, places)
 
     def backends(self, step: DecodingStep) -> Iterator[tuple[Cached, Cached]]:
         """For each layer, those of its self-attention and its cross-attention."""

@@ -4,10 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
+from .activations import ACTIVATIONS
 from .attention import Context, CrossAttention, SelfAttention
 from .backends import Cached
 from .combinations import Combination
@@ -17,12 +16,6 @@ from .projection import Projection
 from .roles import Role
 from .schemes import Scheme
 from .spec import Init, Site, Sublayer
-
-ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "relu": torch.relu,
-    "gelu": functional.gelu,
-    "gelu_accurate": partial(functional.gelu, approximate="tanh"),
-}
 
 Execute = Callable[["Layer", Tensor, Context], Tensor]
 
@@ -79,7 +72,9 @@ class Layer(nn.Module):
             self.encoder_attn_join = scheme.join(site)
 
         site = Site(index, Sublayer.FEED_FORWARD)
-        self.fc1 = Projection(spec.width, {Role.FFN_IN: spec.ffn_width}, partial(init, site))
+        self.is_gated = spec.block.is_gated
+        roles = (Role.FFN_IN, Role.GATE) if self.is_gated else (Role.FFN_IN,)
+        self.fc1 = Projection(spec.width, dict.fromkeys(roles, spec.ffn_width), partial(init, site))
         self.activation = ACTIVATIONS[spec.block.activation_fn]
         self.activation_dropout_module = Dropout(spec.activation_dropout, owner)
         self.ffn_inner_norm = scheme.inner_norm(site, spec.ffn_width)
@@ -111,5 +106,7 @@ class Layer(nn.Module):
         return [first, cross, last]
 
     def _feed_forward(self, x: Tensor, _: Context) -> Tensor:
-        hidden = self.activation(self.ffn_join.activation_input(self.fc1(x)))
+        values, gate = self.fc1(x).chunk(2, 2) if self.is_gated else (None, self.fc1(x))
+        hidden = self.activation(self.ffn_join.activation_input(gate))
+        hidden = hidden if values is None else hidden * values
         return self.fc2(self.ffn_inner_norm(self.activation_dropout_module(hidden)))

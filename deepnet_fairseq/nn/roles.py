@@ -16,7 +16,10 @@ class Role(Enum):
     OUTPUT = "output"
     FFN_IN = "fc1"
     FFN_OUT = "fc2"
+    # It only weighs the values of FFN_IN, as a query and a key do those of VALUE.
+    GATE = "gate"
     NORM = "norm"
+    QK_NORM = "qk_norm"
     # A scheme's own gains and shifts.
     SCALE = "scale"
     UNDECLARED = "undeclared"

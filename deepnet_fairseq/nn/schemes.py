@@ -223,7 +223,6 @@ class Unnormalized(Scheme):
     """x + f(x), with no LN anywhere."""
 
     keeps_layer_norms = False
-    export_blocker = "layers without LNs, which this scheme is made of"
 
     def join(self, site: Site) -> joins.Join:
         return joins.PreNormJoin()
@@ -255,7 +254,7 @@ class RFixup(Unnormalized):
     def draw(self, site: Site, role: Role) -> Init:
         encoder, decoder = self.spec.encoder_depth, self.spec.decoder_depth
         branches = 2 * encoder + (3 if encoder else 2) * decoder
-        gains = {Role.OUTPUT: 0.0, Role.FFN_IN: branches**-0.5, Role.FFN_OUT: 0.0}
+        gains = {Role.OUTPUT: 0.0, Role.FFN_IN: branches**-0.5, Role.GATE: 1.0, Role.FFN_OUT: 0.0}
         # Query, key and value are drawn as one matrix, which has twice the fan.
         return Init(gains.get(role, 0.5**0.5 * branches ** (-1 / 6)), uniform=True)
 

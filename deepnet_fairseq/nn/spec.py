@@ -1,11 +1,22 @@
 """Descriptions of a stack and of the places in it, shared by layers and methods."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from enum import Enum
+from typing import Any
 
 from torch import Tensor, nn
 
+from .activations import ACTIVATIONS, GATED
+from .norms import NORMS
+from .positions import POSITION_TYPES
 from .roles import Role as Role  # Methods import it from here.
+
+_CHOICES: dict[str, Any] = {
+    "activation_fn": ACTIVATIONS,
+    "norm_type": NORMS,
+    "position_type": POSITION_TYPES,
+}
 
 
 class Side(Enum):
@@ -28,6 +39,24 @@ class Block:
     """What a layer is made of, apart from its sizes. The names are those of the options."""
 
     activation_fn: str = "relu"
+    norm_type: str = "layer"
+    position_type: str = "absolute"
+    qk_norm: bool = False
+    # None gives each query's head a key's and a value's of its own.
+    kv_heads: int | None = None
+
+    @property
+    def is_gated(self) -> bool:
+        return self.activation_fn in GATED
+
+    @property
+    def is_rotary(self) -> bool:
+        return self.position_type == "rotary"
+
+    def modern_parts(self) -> dict[str, Any]:
+        """The options that a Transformer of 2017 lacks, with their values."""
+        classic = Block("relu" if self.is_gated else self.activation_fn)
+        return {name: value for name, value in vars(self).items() if value != vars(classic)[name]}
 
 
 @dataclass(frozen=True)
@@ -52,6 +81,8 @@ class StackSpec:
     compile_backend: str | None = None
     steady: bool = False
     layerdrop: float = 0.0
+    # The values of the flags that users' methods have declared.
+    options: dict[str, Any] = field(default_factory=dict)
 
     @property
     def depth(self) -> int:
@@ -68,11 +99,35 @@ class StackSpec:
     @property
     def key_width(self) -> int:
         """Of all the keys' heads together, and of the values'."""
-        return self.width
+        return self.head_width * (self.block.kv_heads or self.heads)
 
     def new_norm(self, width: int | None = None) -> nn.Module:
         """The block's kind of norm, over the stack's width unless another is given."""
-        return nn.LayerNorm(width or self.width)
+        return NORMS[self.block.norm_type](width or self.width)
+
+    def fault(self, named: Callable[[str], str]) -> str | None:
+        """Why no stack can be built from this. `named` gives the user's word for a field."""
+        block = self.block
+        for name, table in _CHOICES.items():
+            if (value := getattr(block, name)) not in table:
+                return f"{named(name)} {value} is not implemented; choose {', '.join(table)}"
+        sizes = {name: getattr(self, name) for name in ("depth", "width", "ffn_width", "heads")}
+        sizes["kv_heads"] = self.heads if block.kv_heads is None else block.kv_heads
+        for name, size in sizes.items():
+            if size < 1:
+                return f"{named(name)} must be at least 1, not {size}"
+        for name in ("dropout", "attention_dropout", "activation_dropout", "layerdrop"):
+            if not 0 <= (rate := getattr(self, name)) < 1:
+                return f"{named(name)} must be at least 0 and below 1, not {rate}"
+        for part, whole in (("heads", "width"), ("kv_heads", "heads")):
+            if sizes[whole] % sizes[part]:
+                return f"{named(part)} {sizes[part]} does not divide {named(whole)} {sizes[whole]}"
+        if block.is_rotary and self.head_width % 2:
+            return (
+                f"{named('position_type')} rotary turns pairs of channels, and {named('heads')} "
+                f"{self.heads} leaves each head {self.head_width}"
+            )
+        return None
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from .cache import DecodingCache, DecodingStep
 from .centring import Centring
 from .combinations import Combination, LayerFunction, dropped
 from .layer import Execute, Layer
+from .positions import Rotation, positions_of
 from .schemes import Scheme
 from .spec import Side
 
@@ -60,23 +61,30 @@ class Stack(nn.Module):
             is_padding = x.new_zeros(x.shape[:2], dtype=torch.bool)
         is_decoder = self.spec.side is Side.DECODER
         own = own or Padded(None if is_decoder else padding_mask(is_padding, x.dtype), is_decoder)
-        contexts = self.contexts(own, Padded(memory_mask), memories)
+        contexts = self.contexts(positions_of(is_padding), own, Padded(memory_mask), memories)
         return self.run_layers(x, contexts, states, is_padding)
 
     forward: Callable[..., Any] = full_pass
 
     def contexts(
-        self, own: Backend, across: Backend | None = None, memories: Sequence[Tensor] = ()
+        self,
+        positions: Tensor,
+        own: Backend,
+        across: Backend | None = None,
+        memories: Sequence[Tensor] = (),
     ) -> list[Context]:
         """One for each layer. `memories`, each (batch, source, width), has one for all or each."""
         each: list[Any] = list(memories) or [None]
-        return [Context(own, across, memory) for memory in each * (self.spec.depth // len(each))]
+        spec = self.spec
+        rotation = Rotation.at(positions, spec.head_width) if spec.block.is_rotary else None
+        return [Context(own, across, m, rotation) for m in each * (spec.depth // len(each))]
 
     def step_contexts(
         self, cache: DecodingCache, step: DecodingStep, memories: Sequence[Tensor] = ()
     ) -> list[Context]:
         """As `contexts`. Only a search's first step has `memories`, with a row for each row."""
-        contexts = self.contexts(Padded(), None, [rows[:: cache.group_size] for rows in memories])
+        shared = [rows[:: cache.group_size] for rows in memories]
+        contexts = self.contexts(step.position, Padded(), None, shared)
         for context, backends in zip(contexts, cache.backends(step), strict=True):
             context.own, context.across = backends
         return contexts

@@ -27,9 +27,20 @@ _BASE_DEPTH = 6
 Runs = list[tuple[int, float]]
 
 
+def apply_steady(optimizer: torch.optim.Optimizer, model: nn.Module) -> None:
+    """Make `optimizer` slow the layers of each stack in `model` that has `steady=True`."""
+    if not (scales := lr_scales(model)):
+        raise ValueError("the model has no stack that was built with steady=True")
+    if not any(tensor in scales for group in optimizer.param_groups for tensor in group["params"]):
+        raise ValueError("the optimiser holds no weight of the model's layers")
+    if hasattr(optimizer.step, "lr_scales"):
+        raise ValueError("this optimiser's layers are slowed already")
+    scale_steps(optimizer, scales)
+
+
 def lr_scale(role: Role, spec: StackSpec) -> float:
     """For a weight in one of the stack's layers."""
-    if role in (Role.QUERY, Role.KEY):
+    if role in (Role.QUERY, Role.KEY, Role.QK_NORM):
         # They don't scale the output, and learning where to attend is as hard at any depth.
         return 1.0
     if role is Role.NORM:
@@ -76,6 +87,7 @@ def scale_steps(optimizer: Any, scales: dict[Tensor, Runs]) -> None:
         with _grouped_by_scale(optimizer, uniform), _shortening_steps(mixed):
             return step(*args, **kwargs)
 
+    vars(scaled_step)["lr_scales"] = scales
     # torch's schedulers wrap `step` again, and need it to be a method.
     optimizer.step = MethodType(scaled_step, optimizer)
 

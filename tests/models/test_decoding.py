@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.models import (
     EOS,
+    MODERN_VARIANTS,
     PAD,
     VARIANTS,
     VOCABULARY,
@@ -37,7 +38,7 @@ def any_order(data, rows, _):
 
 
 @pytest.mark.parametrize("next_order", [beam_like_order, any_order])
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("variant", [*VARIANTS, "deepnorm+modern", "transparent+modern"])
 def test_steps_equal_the_full_pass_however_rows_are_reordered(variant, next_order):
     model = perturbed(build(variant, "--decoder-learned-pos" if variant == "prenorm" else ""))
     model.decoder.need_attn = True
@@ -106,7 +107,7 @@ def graphs_of(model):
     return workspace.graphs
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("variant", [*VARIANTS, *MODERN_VARIANTS])
 def test_replayed_steps_find_what_plain_ones_do(variant, gpu):
     plain = perturbed(build(variant)).to(gpu)
     graphed = for_generation(plain)
@@ -175,7 +176,7 @@ def test_searches_at_once_have_their_own_caches_and_later_ones_allocate_nothing(
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-@pytest.mark.parametrize("variant", ["deepnorm", "dlcl_prenorm", "subln", "transparent"])
+@pytest.mark.parametrize("variant", ["deepnorm", "dlcl_prenorm", "subln+modern", "transparent"])
 def test_lowered_matrices_leave_the_stream_in_float32(variant, dtype, gpu):
     plain = perturbed(build(variant)).to(gpu)
     low = for_generation(plain)

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.models import (
     METHODS,
+    MODERN_VARIANTS,
     PAD,
     VARIANTS,
     batch,
@@ -43,6 +44,7 @@ CASES = [
     ),
     *((name, "", method, (1, 1)) for name, method in METHODS.items()),
     *((*case, (3, 2)) for case in MIXED),
+    *((f"{name}+modern", "", method, (3, 2)) for name, method in METHODS.items()),
     ("dlcl", "--decoder-embed-dim 8", METHODS["dlcl_prenorm"], (10, 3)),
     (
         "transparent",
@@ -58,7 +60,7 @@ CASES = [
 def test_reloaded_model_follows_its_equations_on_any_padding(variant, flags, method, depths):
     flags += f" --encoder-layers {depths[0]} --decoder-layers {depths[1]}"
     weights = through_a_file(perturbed(build(variant, flags)).state_dict())
-    naive = NaiveTransformer(weights, method[0], method[1:], depths, heads=(2, 4))
+    naive = NaiveTransformer(weights, method[0], method[1:], depths, (2, 4), "+" in variant)
     model = build(variant, flags)
     model.load_state_dict(weights)
     model.make_generation_fast_()
@@ -94,7 +96,7 @@ def test_checkpointing_recomputes_layers_and_keeps_gradients_with_dropout_on(var
     assert len(calls) == 2
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("variant", [*VARIANTS, *MODERN_VARIANTS])
 def test_no_parameter_is_dead(variant):
     for name, grad in gradients(perturbed(build(variant)), batch()).items():
         assert grad is not None and grad.abs().max() > 1e-3, name
@@ -121,7 +123,7 @@ def test_each_dropout_acts_in_training_only(flag):
     assert not torch.equal(model(*inputs)[0], model(*inputs)[0])
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("variant", [*VARIANTS, "deepnorm+modern", "dlcl_prenorm+modern"])
 def test_half_precision_and_autocast_stay_close(variant):
     model, inputs = perturbed(build(variant)), batch()
     exact = model(*inputs)[0]
@@ -153,7 +155,7 @@ def test_compiling_makes_one_graph_for_each_stack_and_keeps_gradients():
     assert graphs["unique_graphs"] - before == 2
 
 
-@pytest.mark.parametrize("variant", ["deepnorm", "dlcl", "transparent", "branchnorm"])
+@pytest.mark.parametrize("variant", ["deepnorm", "dlcl+modern", "transparent", "branchnorm"])
 @pytest.mark.parametrize("steady", ["", "--steady"])
 def test_a_training_pass_never_reads_a_value_on_the_host(variant, steady):
     # Tensors on the meta device have no values, so any such read raises.

@@ -75,7 +75,7 @@ def test_a_flag_beats_a_preset_even_at_the_base_value():
 def test_all_architectures_are_documented():
     manual = (ROOT / "docs/training.md").read_text()
     for name in ARCHITECTURES:
-        assert f"`{re.sub('_(tiny|big|iwslt_de_en)$', '', name)}`" in manual
+        assert f"`{re.sub('_(tiny|big|iwslt_de_en|modern)$', '', name)}`" in manual
 
 
 def test_the_dlcl_papers_model_has_its_published_size():
@@ -103,6 +103,13 @@ def test_the_dlcl_papers_model_has_its_published_size():
         "--decoder-layers-to-keep 0,-1",
         "--attention-dropout -0.1",
         "--activation-fn tanh",
+        "--norm-type batch",
+        "--position-type alibi",
+        "--position-type rotary --decoder-learned-pos",
+        "--position-type rotary --no-token-positional-embeddings",
+        "--position-type rotary --decoder-attention-heads 16",
+        "--kv-heads 0",
+        "--kv-heads 4",
         "--residual-scheme sandwich",
         "--decoder-layer-combination transparent",
         "--decoder-layer-combination all",

@@ -3,7 +3,7 @@ from unittest import mock
 
 import pytest
 import torch
-from support.models import VARIANTS, batch, build, perturbed
+from support.models import MODERN_VARIANTS, VARIANTS, batch, build, perturbed
 
 from deepnet_fairseq.errors import CheckpointError
 from deepnet_fairseq.models.resizing import resize
@@ -31,7 +31,7 @@ def keeping(model, *kept):
     return mock.patch.object(torch, "rand", side_effect=draws)
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("variant", [*VARIANTS, *MODERN_VARIANTS])
 def test_a_pruned_model_is_the_full_one_with_the_other_layers_dropped(variant):
     full, inputs = perturbed(build(variant, FULL)), batch()
     whole = full(*inputs)[0]

@@ -5,6 +5,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.models import (
+    MODERN,
     PAD,
     SCHEMES,
     VOCABULARY,
@@ -21,17 +22,21 @@ from deepnet_fairseq.errors import ConfigError
 pytestmark = pytest.mark.quick
 
 METHODS = [(scheme, "none") for scheme in SCHEMES] + [("prenorm", "dlcl"), ("deepnorm", "fusion")]
+METHODS += [("deepnorm", "none", "modern"), ("subln", "dlcl", "modern")]
 
 
-def flags(scheme, combination):
-    return f"--residual-scheme {scheme} --layer-combination {combination}"
+def flags(scheme, combination, block=None):
+    modern = f"{MODERN} --kv-heads 1" if block else ""
+    return f"--residual-scheme {scheme} --layer-combination {combination} {modern}"
 
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize(("side", "depths"), [("encoder", (3, 0)), ("decoder", (0, 3))])
 def test_reloaded_model_follows_its_equations_on_any_padding(side, depths, method):
     weights = through_a_file(perturbed(build_single(side, flags(*method))).state_dict())
-    naive = NaiveTransformer(weights, method[0], [method[1]] * 2, depths, heads=(2, 2))
+    naive = NaiveTransformer(
+        weights, method[0], [method[1]] * 2, depths, (2, 2), "modern" in method
+    )
     model = build_single(side, flags(*method))
     model.load_state_dict(weights)
     rows = sentences([5, 1, 8])

@@ -22,6 +22,9 @@ METHODS = {
     **{name: ("prenorm", name, name) for name in ("dlcl_no_norm", "average", "dense", "fusion")},
     "transparent": ("postnorm", "transparent", "none"),
 }
+MODERN = "--norm-type rms --position-type rotary --activation-fn swiglu --qk-norm"
+# With "+modern", a variant has that block and grouped queries.
+MODERN_VARIANTS = [f"{name}+modern" for name in METHODS]
 VARIANTS = list(METHODS)
 PAD, EOS, VOCABULARY = 1, 2, 24
 SMALL = """--encoder-layers 3 --decoder-layers 2 --encoder-embed-dim 16 --encoder-ffn-embed-dim 24
@@ -56,6 +59,8 @@ def from_config(model_cfg, target_size=VOCABULARY):
 
 def build(variant, flags=""):
     """`variant` is a suffix of "transformer_", or "stock"."""
+    variant, _, is_modern = variant.partition("+")
+    flags = f"{MODERN} --kv-heads 1 {flags}" if is_modern else flags
     arch = "transformer" if variant == "stock" else f"transformer_{variant}"
     return from_config(parse(arch, f"{SMALL} {flags}")).eval()
 

@@ -5,10 +5,24 @@ import math
 import torch
 
 
-class NaiveTransformer:
-    """`combinations`, `depths` and `heads` are the encoder's and the decoder's."""
+def rotated(head):
+    """Takes (length, head width) as complex numbers, whose imaginary parts are its second half."""
+    half = head.size(1) // 2
+    angles = torch.outer(
+        torch.arange(len(head)).double(), 1e4 ** (-torch.arange(half).double() / half)
+    )
+    turned = torch.complex(head[:, :half], head[:, half:]) * (1j * angles).exp()
+    return torch.cat([turned.real, turned.imag], 1)
 
-    def __init__(self, weights, scheme, combinations, depths, heads):
+
+class NaiveTransformer:
+    """`combinations`, `depths` and `heads` are the encoder's and the decoder's.
+
+    `modern` means RMSNorm, rotary positions, SwiGLU and QK-norm.
+    """
+
+    def __init__(self, weights, scheme, combinations, depths, heads, modern=False):
+        self.modern = modern
         self.w = {key: value.double() for key, value in weights.items()}
         self.scheme, self.norm_first = scheme, scheme in ("prenorm", "subln", "normformer")
         self.combination, self.depth, self.heads = (
@@ -49,6 +63,8 @@ class NaiveTransformer:
         return x @ self.w[f"{name}.weight"].T + bias
 
     def norm(self, name, x):
+        if self.modern and name != "lm_head.layer_norm":
+            return x / (x.pow(2).mean(-1, keepdim=True) + 1e-6).sqrt() * self.w[f"{name}.weight"]
         centred = x - x.mean(-1, keepdim=True)
         unit = centred / (centred.pow(2).mean(-1, keepdim=True) + 1e-5).sqrt()
         return unit * self.w[f"{name}.weight"] + self.w[f"{name}.bias"]
@@ -56,8 +72,11 @@ class NaiveTransformer:
     def embed(self, side, tokens):
         table = self.w[f"{side}.embed_tokens.weight"]
         if "lm_head.bias" in self.w:
-            positions = self.w["encoder.embed_positions.weight"][2 : len(tokens) + 2]
+            learned = self.w.get("encoder.embed_positions.weight")
+            positions = 0 if self.modern else learned[2 : len(tokens) + 2]
             return self.norm("encoder.layernorm_embedding", table[tokens] + positions)
+        if self.modern:
+            return table[tokens] * math.sqrt(table.size(1))
         half = table.size(1) // 2
         rates = 10000 ** (-torch.arange(half).double() / (half - 1))
         angles = torch.outer(torch.arange(len(tokens)).double() + 2, rates)
@@ -65,10 +84,17 @@ class NaiveTransformer:
 
     def attention(self, name, heads, x, memory, causal):
         queries = self.linear(f"{name}.q_proj", x).chunk(heads, 1)
-        keys = self.linear(f"{name}.k_proj", memory).chunk(heads, 1)
-        values = self.linear(f"{name}.v_proj", memory).chunk(heads, 1)
+        keys, values = (
+            self.linear(f"{name}.{role}_proj", memory).split(queries[0].size(1), 1) for role in "kv"
+        )
         outputs = []
-        for q, k, v in zip(queries, keys, values, strict=True):
+        for head, q in enumerate(queries):
+            k, v = keys[head * len(keys) // heads], values[head * len(keys) // heads]
+            if self.modern and name.endswith("self_attn"):
+                q, k = (
+                    rotated(self.norm(f"{name}.q_norm", q)),
+                    rotated(self.norm(f"{name}.k_norm", k)),
+                )
             scores = (q @ k.T / math.sqrt(q.size(1))).exp()
             scores = scores.tril() if causal else scores
             outputs.append(scores / scores.sum(1, keepdim=True) @ v)
@@ -80,7 +106,11 @@ class NaiveTransformer:
 
     def feed_forward(self, name, x):
         shift = self.w[f"{name}.ffn_join.hidden.shift"] if self.scheme == "rfixup" else 0
-        hidden = self.activation(self.linear(f"{name}.fc1", x) + shift)
+        if self.modern:
+            values, gate = self.linear(f"{name}.fc1", x).chunk(2, 1)
+            hidden = values * (gate + shift) / (1 + (-gate - shift).exp())
+        else:
+            hidden = self.activation(self.linear(f"{name}.fc1", x) + shift)
         return self.linear(f"{name}.fc2", self.inner_norm(f"{name}.ffn_inner_norm", hidden))
 
     def layer(self, side, index, x, memory):

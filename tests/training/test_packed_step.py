@@ -11,6 +11,7 @@ from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 from fairseq.trainer import Trainer
 from support.commands import TRAINING, words
 from support.models import (
+    MODERN_VARIANTS,
     PAD,
     SCHEMES,
     VARIANTS,
@@ -62,6 +63,16 @@ def packed_results(step, own, **options):
     ).cpu()
 
 
+def attend_by_mask(own, query, pairs, heads, noise):
+    """What the Triton kernel computes without dropout."""
+    assert noise is None
+    keys = torch.arange(len(pairs))
+    is_seen = (own.keys[0, :, None] <= keys) & (keys < own.keys[1, :, None])
+    inputs = (x.unflatten(1, (heads, -1)).transpose(0, 1) for x in (query, *pairs.chunk(2, 1)))
+    mixed = torch.nn.functional.scaled_dot_product_attention(*inputs, is_seen)
+    return mixed.transpose(0, 1).flatten(1)
+
+
 def assert_like_plain(variant, flags, device="cpu"):
     """On batches other than the one that the step was prepared on, and later in the training."""
     plain = perturbed(build(variant, flags)).train()
@@ -83,7 +94,7 @@ def assert_like_plain(variant, flags, device="cpu"):
 
 
 @pytest.mark.quick
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("variant", [*VARIANTS, *MODERN_VARIANTS])
 def test_loss_and_gradients_are_the_plain_models(variant, uncompiled):
     assert_like_plain(variant, "--steady")
 
@@ -97,23 +108,26 @@ def test_loss_and_gradients_are_the_plain_models(variant, uncompiled):
         "--bf16-autocast --layer-combination dlcl --residual-scheme subln",
     ],
 )
-def test_so_they_are_under_the_models_other_options(flags, uncompiled):
+def test_the_models_other_options_give_the_plain_loss_and_gradients(flags, uncompiled):
     assert_like_plain("deepnorm", flags)
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
-def test_so_they_are_from_a_replayed_graph(variant, gpu, uncompiled):
-    heads = "--encoder-attention-heads 1 --decoder-attention-heads 1 --encoder-layers 2"
+@pytest.mark.parametrize("variant", [*VARIANTS, "deepnorm+modern"])
+def test_a_replayed_graph_gives_the_plain_loss_and_gradients(variant, gpu, uncompiled, monkeypatch):
+    if gpu == "cpu" and variant not in ("deepnorm+modern", "transparent"):
+        # The interpreter is slow, and the kernel is the same for every method.
+        monkeypatch.setattr(spans.RowSpans, "attend", attend_by_mask)
+    heads = "--encoder-attention-heads 1 --decoder-attention-heads 2 --encoder-layers 2"
     assert_like_plain(variant, f"--steady --decoder-layers 1 {heads}", gpu)
 
 
-@pytest.mark.parametrize("variant", ["deepnorm", "dlcl_prenorm", "normformer", "transparent"])
+@pytest.mark.parametrize(
+    "variant", ["deepnorm", "dlcl_prenorm", "normformer+modern", "transparent"]
+)
 def test_a_graph_with_bfloat16_matrices_passes_the_check(variant, gpu, uncompiled, monkeypatch):
-    attend = spans.RowSpans.attend
-
     def in_float32(own, query, pairs, *rest):
         assert query.dtype == pairs.dtype == torch.bfloat16
-        return attend(own, query.float(), pairs.float(), *rest).bfloat16()
+        return attend_by_mask(own, query.float(), pairs.float(), *rest).bfloat16()
 
     if gpu == "cpu":
         # Triton's interpreter has no bfloat16.
@@ -122,7 +136,7 @@ def test_a_graph_with_bfloat16_matrices_passes_the_check(variant, gpu, uncompile
     require_agreement(PackedStep(model, CRITERION, 60), model, CRITERION, sample(*LENGTHS[0]))
 
 
-@pytest.mark.parametrize("scheme", SCHEMES)
+@pytest.mark.parametrize("scheme", [*SCHEMES, "deepnorm+modern"])
 def test_a_stacks_layers_trace_whole_and_once_for_any_batch(scheme):
     torch.compiler.reset()
     counters.clear()
@@ -131,13 +145,15 @@ def test_a_stacks_layers_trace_whole_and_once_for_any_batch(scheme):
     assert counters["stats"]["unique_graphs"] == 3
 
 
-def test_so_they_do_around_the_kernel_with_their_gradients(gpu, monkeypatch):
+def test_triton_path_compiles_once(gpu, monkeypatch):
     if gpu == "cpu":
         monkeypatch.setenv("DEEPNET_NO_GRAPHS", "1")
     torch.compiler.reset()
     counters.clear()
     backend = "aot_eager" if gpu == "cpu" else "inductor"
-    assert_like_plain("dlcl_prenorm", f"--checkpoint-activations --compile-layers {backend}", gpu)
+    assert_like_plain(
+        "dlcl_prenorm+modern", f"--checkpoint-activations --compile-layers {backend}", gpu
+    )
     assert counters["stats"]["unique_graphs"] == 3
 
 

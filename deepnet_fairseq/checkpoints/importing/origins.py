@@ -36,13 +36,14 @@ _TRAINING_ONLY = {
     "decoder_learnable": True,
     "drop_path_rate": None,
 }
-# The architecture implies the norm order, and the rest tell how a run was made.
+# The architecture implies the norm order, and the rest tell how a run was made or are only ours.
 _NOT_CARRIED = (
     "_name",
     "normalize_before",
     "layers_to_keep",
     "checkpoint_activations",
     "min_params_to_wrap",
+    *stamp.LATER_OPTIONS,
 )
 # Learned positions follow the rows of <s> and <pad>.
 _FIRST_POSITION = 2

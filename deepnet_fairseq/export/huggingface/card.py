@@ -112,8 +112,8 @@ def _described(stack: Any) -> str:
     return (
         f"depth {spec.depth}, width {spec.width}, {spec.heads} heads, "
         f"{len(stack.dictionary):,} symbols, trained as {stack.stamp['residual_scheme']}"
-        + f" with the layer combination {combination}"
-        * (combination != "none")
+        + f" with the layer combination {combination}" * (combination != "none")
+        + "".join(f", {name}={value}" for name, value in spec.block.modern_parts().items())
     )
 
 

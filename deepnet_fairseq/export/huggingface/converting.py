@@ -21,7 +21,7 @@ _STOCK_TYPES = {
 }
 _ACTIVATIONS = {"relu": "relu", "gelu": "gelu", "gelu_accurate": "gelu_pytorch_tanh"}
 _OUTPUT = "decoder.output_projection.weight"
-_TRAINING_ONLY = ("side", "checkpoint_activations", "compile_backend", "steady")
+_TRAINING_ONLY = ("side", "checkpoint_activations", "compile_backend", "steady", "options")
 _BOOKKEEPING = ("version", "version_stamp", "_float_tensor")
 
 
@@ -54,7 +54,7 @@ def _stock_type(model: Any) -> str | None:
         return None
     if encoder.learned_positions != decoder.learned_positions:
         return None
-    if model.cfg.activation_fn not in _ACTIVATIONS:
+    if folding.modern_flags(model):
         return None
     kind = encoder.scheme.normalizes_first, encoder.learned_positions
     found = _STOCK_TYPES.get((*kind, encoder.layernorm_embedding is not None))

@@ -46,10 +46,10 @@ class Cache:
     is_compileable = False
 
     def __init__(self, state: DecodingCache) -> None:
-        self.state, self.length = state, 0
+        self.state = state
 
     def get_seq_length(self) -> int:
-        return self.length
+        return self.state.steps
 
     def reorder_cache(self, new_order: Tensor) -> None:
         self.state.reorder(new_order.long())
@@ -95,9 +95,8 @@ class Decoder(_ConfiguredStack):
         return torch.cat([self._step(token, memories, cache) for token in tokens.split(1, 1)], 1)
 
     def _step(self, token: Tensor, memories: tuple[Tensor, ...], cache: Cache) -> Tensor:
-        state, past = cache.state, cache.length
+        state, past = cache.state, cache.state.steps
         step = state.advance(self.embed(token, positions_of(token.eq(self.padding_idx), past)))
-        cache.length += 1
         contexts = self.step_contexts(state, step, () if past else memories)
         return state.ungrouped(self.run_layers(step.x, contexts))
 

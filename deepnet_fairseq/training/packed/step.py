@@ -101,7 +101,9 @@ class PackedStep:
 
     def _run_stack(self, stack: Any, rows: Rows, *across: Any) -> Tensor:
         x, is_padding = stack.embed(rows.tokens, rows.positions), rows.positions.eq(0)
-        contexts = stack.contexts(Packed(rows.spans), *across)
+        contexts = stack.contexts(rows.positions, Packed(rows.spans), *across)
+        for waves in contexts[0].rotation or ():
+            self._any_rows(waves, 1)
         return stack.run_layers(x, contexts, is_padding=is_padding, execute=self._execute)
 
     def _layer(self, layer: Layer, x: Tensor, context: Context) -> Tensor:

@@ -1,0 +1,120 @@
+"""One of our models, folded, in CTranslate2's own description of a Transformer."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from ctranslate2 import specs
+from ctranslate2.specs.attention_spec import MultiHeadAttentionSpec
+from torch import Tensor
+
+from ..nn.positions import ROTARY_BASE
+from ..nn.spec import Side, StackSpec
+from .folding import folded_weights
+
+Weights = dict[str, Tensor]
+
+_ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "gelu_accurate": "GELUTanh", "swiglu": "SWISH"}
+
+
+def write(model: Any, folder: Path, quantization: str | None) -> None:
+    """Save the model's weights, vocabularies and configuration in `folder`."""
+    weights = folded_weights(model)
+    whole = specs.TransformerSpec(*(_stack(stack, weights) for stack in model.stacks))
+    whole.decoder.projection.weight = weights["decoder.output_projection.weight"].numpy()
+    source, target = (
+        # CTranslate2 knows padding by this name.
+        ["<blank>" if symbol == "<pad>" else symbol for symbol in stack.dictionary.symbols]
+        for stack in model.stacks
+    )
+    whole.register_source_vocabulary(source)
+    whole.register_target_vocabulary(target)
+    whole.config.decoder_start_token, whole.config.add_source_eos = whole.config.eos_token, True
+    whole.validate()
+    whole.optimize(quantization=quantization)
+    folder.mkdir(exist_ok=True)
+    whole.save(str(folder))
+
+
+def _stack(stack: Any, weights: Weights) -> Any:
+    spec, block, side = stack.spec, stack.spec.block, stack.side.value
+    is_encoder = stack.side is Side.ENCODER
+    theirs = (specs.TransformerEncoderSpec if is_encoder else specs.TransformerDecoderSpec)(
+        spec.depth,
+        spec.heads,
+        pre_norm=stack.scheme.normalizes_first,
+        activation=specs.Activation[_ACTIVATIONS[block.activation_fn]],
+        layernorm_embedding=stack.layernorm_embedding is not None,
+        rms_norm=block.norm_type == "rms",
+        ffn_glu=block.is_gated,
+        qk_norm=block.qk_norm,
+        num_heads_kv=block.kv_heads,
+        rotary_dim=spec.head_width if block.is_rotary else None,
+        rotary_interleave=False,
+        rotary_base=ROTARY_BASE,
+        # The mean over all heads, as in fairseq's alignments.
+        **({} if is_encoder else {"alignment_heads": 0}),
+    )
+    table = theirs.embeddings[0] if is_encoder else theirs.embeddings
+    table.weight = weights[f"{side}.embed_tokens.weight"].numpy()
+    theirs.scale_embeddings = stack.embed_scale
+    if not block.is_rotary:
+        theirs.position_encodings.encodings = _positions(stack).numpy()
+    for name in ("layer_norm", "layernorm_embedding"):
+        if hasattr(theirs, name):
+            _set_norm(getattr(theirs, name), weights, f"{side}.{name}")
+    for index, layer in enumerate(theirs.layer):
+        _set_layer(layer, spec, weights, f"{side}.layers.{index}")
+    return theirs
+
+
+@torch.no_grad()
+def _positions(stack: Any) -> Tensor:
+    """(most positions, width). Without a table, CTranslate2 would add sinusoids of its own."""
+    rows = torch.arange(stack.max_positions()) + stack.padding_idx + 1
+    if stack.embed_positions is None:
+        return torch.zeros(len(rows), stack.spec.width)
+    return stack.embed_positions(rows)
+
+
+def _set_layer(layer: Any, spec: StackSpec, weights: Weights, name: str) -> None:
+    _set_attention(layer.self_attention, weights, f"{name}.self_attn", "q k v", "out")
+    for norm in ("q_norm", "k_norm") if spec.block.qk_norm else ():
+        _set_norm(getattr(layer.self_attention, norm), weights, f"{name}.self_attn.{norm}")
+    if spec.memory_width is not None:
+        # Anew, as CTranslate2 would give cross-attention a QK-norm too.
+        is_shared = spec.block.kv_heads == 1
+        layer.attention = MultiHeadAttentionSpec(
+            rms_norm=spec.block.norm_type == "rms",
+            num_heads_kv=None if is_shared else spec.block.kv_heads,
+        )
+        # Release 4.6.3 fails on one shared head here, so each of the query's gets a copy.
+        copies = spec.heads if is_shared else 1
+        pair = " ".join("k" * copies + "v" * copies)
+        _set_attention(layer.attention, weights, f"{name}.encoder_attn", "q", pair, "out")
+    _set_norm(layer.ffn.layer_norm, weights, f"{name}.final_layer_norm")
+    _set_linear(layer.ffn.linear_0, weights, f"{name}.fc1")
+    if spec.block.is_gated:
+        gate, values = layer.ffn.linear_0, layer.ffn.linear_0_noact
+        values.weight, gate.weight = np.split(gate.weight, 2)
+        values.bias, gate.bias = np.split(gate.bias, 2)
+    _set_linear(layer.ffn.linear_1, weights, f"{name}.fc2")
+
+
+def _set_attention(attention: Any, weights: Weights, name: str, *products: str) -> None:
+    """Each of `products` lists the projections that one of their matrices stacks."""
+    _set_norm(attention.layer_norm, weights, f"{name}_layer_norm")
+    for linear, parts in zip(attention.linear, products, strict=True):
+        _set_linear(linear, weights, *(f"{name}.{part}_proj" for part in parts.split()))
+
+
+def _set_norm(norm: Any, weights: Weights, name: str) -> None:
+    norm.gamma = weights[f"{name}.weight"].numpy()
+    if hasattr(norm, "beta"):
+        norm.beta = weights[f"{name}.bias"].numpy()
+
+
+def _set_linear(linear: Any, weights: Weights, *names: str) -> None:
+    for kind in ("weight", "bias"):
+        setattr(linear, kind, torch.cat([weights[f"{name}.{kind}"] for name in names]).numpy())

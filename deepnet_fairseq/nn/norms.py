@@ -1,0 +1,19 @@
+"""The kinds of norm that a block can have."""
+
+from torch import Tensor, nn
+
+from .roles import Role
+
+
+class RMSNorm(nn.RMSNorm):
+    """With the epsilon that CTranslate2 assumes, and for inputs of any precision."""
+
+    def __init__(self, width: int, role: Role = Role.NORM) -> None:
+        super().__init__(width, eps=1e-6)
+        self.weight_roles = {"weight": role}
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.to(self.weight.dtype)).to(x.dtype)
+
+
+NORMS: dict[str, type[nn.Module]] = {"layer": nn.LayerNorm, "rms": RMSNorm}

@@ -1,0 +1,143 @@
+"""Joins that run their own branch, schemes with several streams, and flags of a user's own."""
+
+import re
+from argparse import Namespace
+
+import pytest
+import torch
+from support.commands import ROOT
+from support.models import batch, build, perturbed
+from torch import nn
+
+from deepnet_fairseq.errors import CheckpointError, ConfigError
+from deepnet_fairseq.export import folding
+from deepnet_fairseq.models import architectures
+from deepnet_fairseq.models.config import OWN_OPTIONS
+from deepnet_fairseq.models.resizing import resize
+from deepnet_fairseq.nn import Role
+from deepnet_fairseq.nn.combinations import COMBINATIONS
+from deepnet_fairseq.nn.joins import Join
+from deepnet_fairseq.nn.schemes import SCHEMES, PostNorm, PreNorm, SubLN
+from deepnet_fairseq.nn.spec import Side
+from deepnet_fairseq.nn.steady import lr_scales
+
+pytestmark = pytest.mark.quick
+
+
+@pytest.fixture(scope="module", autouse=True)
+def manuals_streams():
+    """Registers `transformer_streams`, for this module only."""
+    page = (ROOT / "docs/adding_a_method.md").read_text()
+    exec(re.findall(r"```python\n(.*?)```", page, re.S)[1], {"__name__": "streams"})
+    yield
+    architectures._built_in.add("transformer_streams")
+    architectures.unregister_builtin_arch("transformer_streams")
+    del SCHEMES["streams"], OWN_OPTIONS["streams"]
+
+
+def using(monkeypatch, join, flags="", **traits):
+    scheme = type("Own", (PreNorm,), {"join": lambda self, site: join(self.spec), **traits})
+    monkeypatch.setitem(SCHEMES, "own", scheme)
+    return build("prenorm", f"--residual-scheme own {flags}")
+
+
+@pytest.mark.parametrize("combination", COMBINATIONS)
+def test_streams_train_and_decode_under_every_combination(combination):
+    flags = f"--streams 3 --steady --checkpoint-activations --layer-combination {combination}"
+    model, (source, lengths, target) = perturbed(build("streams", flags)), batch((5, 2), (4, 4))
+    assert model.encoder.layers[0].ffn_join.mix.shape == (3, 3)
+    logits, extra = model.train()(source, lengths, target, return_all_hiddens=True)
+    logits.square().sum().backward()
+    assert all(weight.grad is not None for weight in model.parameters())
+    assert {state.shape for state in extra["inner_states"]} == {(4, 2, 16)}
+    encoded, state = model.eval().encoder(source), {}
+    steps = [model.decoder(target[:, :end], encoded, state)[0] for end in (1, 2, 3, 4)]
+    torch.testing.assert_close(torch.cat(steps, 1), logits, rtol=0, atol=1e-4)
+
+
+def test_streams_start_as_pre_norm_with_the_same_norms():
+    plain, inputs = perturbed(build("prenorm", "--norm-type rms")), batch()
+    weights = {
+        re.sub(r"(\w+)_layer_norm", r"\1_join.norm", key).replace("final_join", "ffn_join"): weight
+        for key, weight in plain.state_dict().items()
+        if "stamp" not in key
+    }
+    ours = build("streams", "--norm-type rms")
+    ours.load_state_dict(ours.state_dict() | weights)
+    torch.testing.assert_close(ours(*inputs)[0], plain(*inputs)[0], rtol=0, atol=1e-4)
+
+
+def test_a_flag_of_ones_own_is_stamped_and_survives_growing():
+    four, two = build("streams"), build("streams", "--streams 2")
+    with pytest.raises(CheckpointError, match="--streams is 2 in the weights and 4 in the model"):
+        four.load_state_dict(two.state_dict())
+    deeper, weights = build("streams", "--streams 2 --encoder-layers 4"), two.state_dict()
+    resize(weights, Namespace(**vars(deeper.cfg)), {Side.ENCODER: [0, 1, 2, 2]})
+    deeper.load_state_dict(weights)
+    assert "--streams" not in build("deepnorm").encoder.stamp
+
+
+@pytest.mark.parametrize(
+    ("defaults", "reason"),
+    [
+        ({"encoder_layer": 8}, "too like --encoder-layers"),
+        ({"max_tokens": 8}, "too like --max-tokens"),
+        ({"gate-start": 8}, "with underscores"),
+        ({"gated": True}, "a number, a string or False"),
+        ({"gates": None}, "a number, a string or False"),
+    ],
+)
+def test_a_flag_that_could_not_work_is_refused(defaults, reason):
+    with pytest.raises(ConfigError, match=reason):
+        architectures.register("transformer_mistaken", defaults)
+
+
+class Twice(Join):
+    """Heun's method."""
+
+    def __init__(self, _):
+        super().__init__()
+
+    def run(self, stream, branch):
+        first = branch(branch.norm(stream))
+        return stream + (first + branch(branch.norm(stream + first))) / 2
+
+
+def test_a_join_can_run_its_branch_twice_except_through_the_cache(monkeypatch):
+    model, (source, _, target), calls = using(monkeypatch, Twice), batch(), []
+    model.encoder.layers[0].fc1.register_forward_hook(lambda *_: calls.append(1))
+    encoded = model.encoder(source)
+    assert len(calls) == 2
+    with pytest.raises(ValueError, match="self-attention only once"):
+        model.decoder(target[:, :1], encoded, {})
+
+
+class HandWrittenNorm(nn.Module):
+    weight_roles = {"gain": Role.NORM}
+
+    def __init__(self, width):
+        super().__init__()
+        self.gain = nn.Parameter(torch.ones(width))
+
+
+@pytest.mark.parametrize("norm", [nn.LayerNorm, nn.RMSNorm, HandWrittenNorm])
+def test_steady_gives_every_kind_of_norm_one_rate(norm, monkeypatch):
+    def join(spec):
+        made = Join()
+        made.norm = norm(spec.width)
+        return made
+
+    model = using(monkeypatch, join, "--steady --encoder-layers 24")
+    gain = next(model.encoder.layers[3].ffn_join.parameters())
+    assert lr_scales(model)[gain] == [(16, 1 / 48)]
+
+
+def test_what_blocks_an_export_goes_by_either_name(monkeypatch):
+    def blocker(base, **traits):
+        monkeypatch.setitem(SCHEMES, "own", type("Own", (base,), traits))
+        return folding.blocker(build("prenorm", "--residual-scheme own"))
+
+    for name in ("export_blocker", "stock_lacks"):
+        assert blocker(PostNorm, **{name: "gates"}) == "a stock Transformer lacks gates"
+        assert blocker(SubLN, **{name: None}) is None
+    assert "only one stream" in blocker(PreNorm, streams=2)
