@@ -24,7 +24,8 @@ from ..errors import ConfigError
 from ..models import DeepModel, pruning
 from ..models.architectures import unregister_builtin_arch
 from . import mistakes
-from .trainers import DeepTrainer, PackedTrainer
+from .packed_trainer import PackedTrainer
+from .trainer import DeepTrainer
 
 
 def apply() -> None:

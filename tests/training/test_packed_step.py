@@ -230,7 +230,7 @@ def test_the_host_does_the_same_work_for_an_update_at_any_depth(data, gpu, uncom
         for _ in range(2):
             trainer.train_step([own])
         # A replay is one launch, whatever it holds.
-        trainer._packed.step._graph._graph = type("Graph", (), {"replay": lambda _: None})()
+        trainer._step._graph._graph = type("Graph", (), {"replay": lambda _: None})()
         calls = []
         sys.setprofile(lambda _, event, __, calls=calls: calls.append(event))
         try:

@@ -6,7 +6,6 @@ from unittest import mock
 
 from fairseq import checkpoint_utils
 from fairseq.optim import AMPOptimizer
-from fairseq.optim.lr_scheduler import build_lr_scheduler
 from fairseq.trainer import Trainer
 
 from ..checkpoints import fingerprint, matching
@@ -20,8 +19,6 @@ from ..models.stacks import validate_precision
 from ..nn.spec import Side
 from ..training import optimizer_state, validation_bleu
 from ..training.layerdrop import allow_dropped_layers
-from ..training.packed.adam import PackedAdam
-from ..training.packed.training import PackedTraining
 from ..training.steady import apply_lr_scales
 from ..training.validation import require_usable_validation
 
@@ -134,47 +131,6 @@ class DeepTrainer(Trainer):
         keeps_best = not (reset_optimizer or kwargs.get("reset_meters"))
         validation_bleu.score_words(self.cfg, self.task, by_pieces and keeps_best)
         return extra
-
-
-class PackedTrainer(DeepTrainer):
-    """Under --packed, swaps the pass and the optimiser, and keeps the rest of fairseq's update."""
-
-    # The optimiser sums the gradients across processes.
-    use_distributed_wrapper = False
-
-    def set_up(self, model: DeepModel) -> None:
-        super().set_up(model)
-        group = self.data_parallel_process_group if self.data_parallel_world_size > 1 else None
-        self._packed = PackedTraining(
-            self.cfg, self.task, model, self.get_criterion(), self.device, group
-        )
-        self.task.train_step = self._packed.train_step
-        # fairseq calls this at every update, and it would visit every module.
-        switch = model.train
-        model.train = lambda mode=True: model if model.training == mode else switch(mode)
-
-    def train_step(self, samples: list[Any], *args: Any, **kwargs: Any) -> Any:
-        # Out here, since fairseq would skip a batch that runs out of memory, and so every batch.
-        self._packed.start(samples[0] or self._dummy_batch, self.get_num_updates())
-        return super().train_step(self._packed.kept_on_host(samples), *args, **kwargs)
-
-    def clip_grad_norm(self, limit: float) -> Any:
-        if self.measures_gradients:
-            self._packed.step.weights.show_gradients()
-        return super().clip_grad_norm(limit)
-
-    def _new_optimizer(self) -> None:
-        self._optimizer = self._packed.optimizer()
-        self._lr_scheduler = build_lr_scheduler(self.cfg.lr_scheduler, self._optimizer)
-        self._lr_scheduler.step_update(0)
-
-    def _optimizer_name(self) -> str:
-        return PackedAdam.__name__
-
-    def state_dict(self) -> dict[str, Any]:
-        state = super().state_dict()
-        state["optimizer_history"][-1]["optimizer_name"] = optimizer_state.plain_name(self.cfg)
-        return state
 
 
 def _amp_step(amp: AMPOptimizer) -> None:
