@@ -2,7 +2,7 @@
 
 fairseq's commands import fairseq before they read --user-dir, so these mends cannot live in the
 plugin. A .pth file calls `install` in every interpreter, which is why this module imports next to
-nothing until one of the modules in MENDS is imported. DEEPNET_NO_HOOK=1 switches it off.
+nothing until a module in MENDS or COMMANDS is imported. DEEPNET_NO_HOOK=1 switches it off.
 """
 
 from __future__ import annotations
@@ -104,6 +104,21 @@ def _resolve_plugin_by_name(module: ModuleType, execute: Execute) -> None:
     vars(module)["import_user_module"] = import_user_module
 
 
+def _pause_collector(module: ModuleType, execute: Execute) -> None:
+    """A command's imports make a million lasting objects, which Python would scan many times."""
+    import gc
+
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        execute(module)
+    finally:
+        gc.freeze()
+        if was_enabled:
+            gc.enable()
+
+
+COMMANDS = ("fairseq_cli.", f"{PLUGIN}.cli.")
 MENDS = {
     "antlr4": _provide_typing_io,
     "fairseq.dataclass.configs": _allow_config_defaults,
@@ -118,14 +133,15 @@ MENDS = {
 
 
 class MendingFinder:
-    """Lets the other finders locate a module in MENDS, and wraps its execution."""
+    """Lets the other finders locate a module in MENDS or COMMANDS, and wraps its execution."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if sys.meta_path[0] is not self and self in sys.meta_path:
             # pytest puts its own finder first, and would load hydra, a plugin of its, unmended.
             sys.meta_path.remove(self)
             sys.meta_path.insert(0, self)
-        if name not in MENDS:
+        mend = _pause_collector if name.startswith(COMMANDS) else MENDS.get(name)
+        if mend is None:
             return None
         for finder in sys.meta_path:
             if finder is self or not hasattr(finder, "find_spec"):
@@ -133,17 +149,17 @@ class MendingFinder:
             spec = finder.find_spec(name, path, target)
             if spec is not None:
                 if spec.loader is not None:
-                    spec.loader = self._mending_copy(spec.loader, name)
+                    spec.loader = self._mending_copy(spec.loader, mend)
                 return spec
         return None
 
     @staticmethod
-    def _mending_copy(loader: Any, name: str) -> Any:
+    def _mending_copy(loader: Any, mend: Callable[[ModuleType, Execute], None]) -> Any:
         import copy
 
         # A copy, since one loader may serve many modules.
         mending = copy.copy(loader)
-        mending.exec_module = lambda module: MENDS[name](module, loader.exec_module)
+        mending.exec_module = lambda module: mend(module, loader.exec_module)
         return mending
 
 

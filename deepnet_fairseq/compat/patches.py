@@ -1,5 +1,6 @@
 """Every change that the plugin makes to other libraries, each for lack of an extension point."""
 
+import copy
 import functools
 import os
 import sys
@@ -9,6 +10,7 @@ from typing import Any
 from unittest import mock
 
 import numpy as np
+import omegaconf
 import torch
 from fairseq import checkpoint_utils, models, utils
 from fairseq.distributed import FullyShardedDataParallel
@@ -43,6 +45,36 @@ def apply() -> None:
     _refuse_a_model_for_each_pair()
     sys.excepthook = mistakes.explaining(sys.excepthook)
     _hook_into_trainer()
+    if omegaconf.__version__.startswith("2.0."):
+        leaves: list[Any] = omegaconf.ValueNode.__subclasses__()
+        for kind in (omegaconf.DictConfig, omegaconf.ListConfig, *leaves):
+            kind.__deepcopy__ = _copy_config_node
+    for name in ("add_param_group", "zero_grad", "state_dict", "load_state_dict"):
+        _spare_importing_compiler(name)
+
+
+def _copy_config_node(node: Any, memo: dict[int, Any]) -> Any:
+    """omegaconf 2.0 also copies all that is above a node, which costs each command a second."""
+    twin, metadata = object.__new__(type(node)), copy.copy(node._metadata)
+    metadata.flags, metadata.resolver_cache = metadata.flags.copy(), metadata.resolver_cache.copy()
+    for name, part in vars(node).items():
+        vars(twin)[name] = copy.deepcopy(part, memo) if name in ("_content", "_val") else part
+    vars(twin)["_metadata"] = metadata
+    if isinstance(twin, omegaconf.Container):
+        twin._re_parent()
+    return twin
+
+
+def _spare_importing_compiler(name: str) -> None:
+    """This method of torch's optimisers imports the compiler, for 2 s, only to switch it off."""
+    guarded = getattr(torch.optim.Optimizer, name)
+
+    @functools.wraps(guarded)
+    def method(*args: Any, **kwargs: Any) -> Any:
+        plain = getattr(guarded, "__wrapped__", guarded)
+        return (guarded if "torch._dynamo" in sys.modules else plain)(*args, **kwargs)
+
+    setattr(torch.optim.Optimizer, name, method)
 
 
 class _CheckingTorch:

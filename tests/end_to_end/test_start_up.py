@@ -102,3 +102,49 @@ def test_after_importing_the_package_torch_opens_a_checkpoint(tmp_path):
     sample = ROOT / "tests/formats/v1/deepnorm.pt"
     code = f"import deepnet_fairseq, torch; print('model' in torch.load({str(sample)!r}))"
     assert python(code, tmp_path) == "True"
+
+
+def test_the_faster_copy_composes_the_same_config(tmp_path):
+    code = """
+import copy
+from fairseq import options
+from fairseq.dataclass.utils import convert_namespace_to_omegaconf
+from omegaconf import DictConfig, OmegaConf
+
+def composed():
+    flags = "data --arch transformer_lm --task language_modeling --optimizer adam --lr 1,2 --fp16"
+    args = options.parse_args_and_arch(options.get_training_parser(), flags.split())
+    return convert_namespace_to_omegaconf(args)
+
+stock, stock_copy = composed(), DictConfig.__deepcopy__
+import deepnet_fairseq
+assert DictConfig.__deepcopy__ is not stock_copy
+assert repr(composed()) == repr(stock)
+
+original = OmegaConf.create({"a": {"list": [1], "link": "${b}", "own": "${a.list.0}"}, "b": 2})
+twin = copy.deepcopy(original)
+twin.a.list[0], twin.b = 3, 4
+OmegaConf.set_readonly(twin.a, True)
+original.a.list.append(5)
+print(original.a.list, original.a.link, original.a.own, twin.a.list, twin.a.link, twin.a.own)
+print(copy.deepcopy(original.a).link)
+"""
+    assert python(code, tmp_path) == "[1, 5] 2 1 [3] 4 3\n2"
+
+
+def test_a_training_imports_no_compiler_and_collects_its_garbage(data, tmp_path):
+    code = f"""
+import gc, sys
+from fairseq_cli.train import cli_main
+assert gc.isenabled() and gc.get_freeze_count() > 100_000
+for stop in "12":
+    sys.argv[1:] = [{str(data)!r}, *{TRAINING!r}.split(), "--max-update", stop]
+    cli_main()
+assert "torch._dynamo" not in sys.modules
+import torch._dynamo
+optimizer = torch.optim.SGD([torch.ones(1, requires_grad=True)])
+optimizer.register_state_dict_pre_hook(lambda _: print(torch.compiler.is_compiling()))
+torch.compile(lambda: optimizer.state_dict(), backend="eager")()
+"""
+    log = python(code, tmp_path)
+    assert "@ 1 updates)" in log and log.endswith("False")
