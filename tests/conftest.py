@@ -1,13 +1,18 @@
+import fcntl
+import gc
+import hashlib
 import os
+import shutil
+import tempfile
+from importlib import import_module
 
 # Before torch loads: the tests run side by side, and compare float32 results bit for bit.
 os.environ.update(OMP_NUM_THREADS="1", HF_HUB_OFFLINE="1")
 os.environ.pop("DEEPNET_DOWNLOADS", None)
 
 import pytest
-import torch
 from hypothesis import settings
-from support import commands, corpus, simulated_gpu
+from support import commands, corpus
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -24,10 +29,26 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # transformers reads this as it is imported, and copies an export's code there.
+    home = tempfile.TemporaryDirectory()
+    config.add_cleanup(home.cleanup)
+    os.environ.update(HF_HOME=home.name, HF_MODULES_CACHE=f"{home.name}/modules")
     if config.getoption("device") == "cpu":
         os.environ.update(CUDA_VISIBLE_DEVICES="", TRITON_INTERPRET="1")
-    elif not torch.cuda.is_available():
+    # xdist's controller starts the workers only after this, so it imports torch only for a GPU.
+    elif not import_module("torch").cuda.is_available():
         raise pytest.UsageError("--device cuda: torch sees no GPU")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The imports make a million lasting objects, which Python would scan many times."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_collection_modifyitems(config, items):
@@ -57,7 +78,7 @@ def device(request):
 def gpu(device, monkeypatch):
     """The device, which takes a GPU's path through the code even if it is a CPU."""
     if device == "cpu":
-        simulated_gpu.install(monkeypatch)
+        import_module("support.simulated_gpu").install(monkeypatch)
     return device
 
 
@@ -68,37 +89,59 @@ def in_empty_folder(tmp_path, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def seeded():
-    torch.manual_seed(0)
+    import_module("torch").manual_seed(0)
 
 
 @pytest.fixture(scope="session")
-def text(tmp_path_factory):
+def built_once(tmp_path_factory):
+    """Gives the folder of a name, which only the first worker to ask fills with `build`."""
+    shared = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        shared = shared.parent
+
+    def built(name, build):
+        folder, done = shared / name, shared / f"{name}.done"
+        with (shared / f"{name}.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not done.exists():
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir()
+                build(folder)
+                done.touch()
+        return folder
+
+    return built
+
+
+@pytest.fixture(scope="session")
+def text(built_once):
     """A folder with train, valid and test, each as .en and .de."""
-    folder = tmp_path_factory.mktemp("text")
     pairs = corpus.pairs(640)
-    for name, rows in {"train": pairs[:600], "valid": pairs[600:620], "test": pairs[620:]}.items():
-        corpus.write_pair(folder / name, rows)
-    return folder
+    sets = {"train": pairs[:600], "valid": pairs[600:620], "test": pairs[620:]}
+    return built_once("text", lambda to: [corpus.write_pair(to / n, sets[n]) for n in sets])
 
 
 @pytest.fixture(scope="session")
-def data(text, tmp_path_factory):
-    out = tmp_path_factory.mktemp("prepared") / "data"
-    commands.run(
-        "deepnet prepare -s en -t de --vocab-size 200 --out",
-        *(out, "--train", text / "train", "--valid", text / "valid", "--test", text / "test"),
-    )
-    return out
+def data(text, built_once):
+    sets = "--train", text / "train", "--valid", text / "valid", "--test", text / "test"
+    command = "deepnet prepare -s en -t de --vocab-size 200", *sets, "--out"
+    return built_once("prepared", lambda folder: commands.run(*command, folder / "data")) / "data"
 
 
 @pytest.fixture(scope="session")
-def trained(data, tmp_path_factory):
+def trained(data, built_once):
     """The checkpoint folder of a DeepNorm model that has learned the toy language."""
-    folder = tmp_path_factory.mktemp("trained")
-    commands.train(
-        data,
-        folder,
-        "--encoder-embed-dim 32 --encoder-ffn-embed-dim 64 --dropout 0.02 --lr 1e-2",
-        "--max-epoch 25 --save-interval 5 --validate-interval 5 --max-update 0",
-    )
-    return folder
+    flags = """--encoder-embed-dim 32 --encoder-ffn-embed-dim 64 --dropout 0.02 --lr 1e-2
+        --max-epoch 25 --save-interval 5 --validate-interval 5 --max-update 0"""
+    return built_once("trained", lambda folder: commands.train(data, folder, flags))
+
+
+@pytest.fixture(scope="session")
+def model_with(data, built_once):
+    """Gives the last checkpoint of `train` with these flags. Tests share it, so only read it."""
+
+    def checkpoint(*flags):
+        name = hashlib.sha256(repr(commands.words(flags)).encode()).hexdigest()[:16]
+        return built_once(name, lambda to: commands.train(data, to, *flags)) / "checkpoint_last.pt"
+
+    return checkpoint

@@ -11,13 +11,19 @@ import sys
 import tempfile
 from pathlib import Path
 
-import torch
-
 ROOT = Path(__file__).resolve().parents[2]
 ENVIRONMENT = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-_WARM_COMMANDS = ["deepnet", "torchrun"] + [
+_WARM_COMMANDS = ["deepnet", "torchrun", "warm-python"] + [
     f"fairseq-{name}"
-    for name in ("preprocess", "train", "validate", "generate", "interactive", "eval-lm")
+    for name in (
+        "preprocess",
+        "train",
+        "hydra-train",
+        "validate",
+        "generate",
+        "interactive",
+        "eval-lm",
+    )
 ]
 
 TRAINING = """--user-dir deepnet_fairseq --arch transformer_deepnorm
@@ -110,12 +116,16 @@ def logged(result, tag, name):
 
 
 def load(path):
+    import torch
+
     import deepnet_fairseq  # noqa: F401 (allows fairseq's types)
 
     return torch.load(path, weights_only=True)
 
 
 def assert_same_weights(one, other):
+    import torch
+
     torch.testing.assert_close(load(one)["model"], load(other)["model"], rtol=0, atol=0)
 
 

@@ -2,6 +2,7 @@
 
 That import takes longer than most commands in these tests. `python warm.py serve SOCKET` serves
 until its input closes, and `python warm.py SOCKET COMMAND...` stands in for the command.
+The command `warm-python` runs a script, or code after -c, in such a fork.
 """
 
 import contextlib
@@ -13,32 +14,82 @@ import signal
 import socket
 import sys
 
+# Slow imports that few commands need. The server makes each when a command first has the word.
+EXTRAS = {
+    "--packed": ["torch._dynamo", "torch._inductor.config"],
+    "torchrun": ["torch.distributed.run"],
+    "ctranslate2": ["ctranslate2"],
+    "huggingface": ["deepnet_fairseq.export.huggingface.writing"],
+    **{word: ["matplotlib.figure"] for word in ("compare", "probe", "report")},
+}
+
+
+def preload():
+    """What nearly every command would otherwise do for itself."""
+    import functools
+    import pkgutil
+    from importlib import import_module
+
+    import deepnet_fairseq.cli
+
+    for module in pkgutil.iter_modules(deepnet_fairseq.cli.__path__):
+        import_module(f"deepnet_fairseq.cli.{module.name}")
+    for name in ("fairseq.model_parallel.megatron_trainer", "sacremoses", "sentencepiece"):
+        import_module(name)
+
+    from fairseq import options
+    from fairseq.dataclass.utils import convert_namespace_to_omegaconf
+    from hydra.core.override_parser.overrides_parser import OverridesParser
+
+    # Each command has hydra parse 300 settings, nearly all of them the same defaults.
+    OverridesParser.parse_rule = staticmethod(functools.cache(OverridesParser.create().parse_rule))
+    flags = [
+        "-",
+        "--arch",
+        "transformer_deepnorm",
+        "--optimizer",
+        "adam",
+        "--lr-scheduler",
+        "inverse_sqrt",
+    ]
+    parser = options.get_training_parser()
+    convert_namespace_to_omegaconf(options.parse_args_and_arch(parser, flags))
+
 
 def serve(address):
     import gc
     import logging
+    from importlib import import_module
     from importlib.metadata import entry_points
 
-    import sacrebleu  # noqa: F401
-    import sacremoses  # noqa: F401
-    import torch._dynamo  # noqa: F401 (the first optimiser imports it)
-
-    import deepnet_fairseq.cli.main  # noqa: F401
-    import deepnet_fairseq.models  # noqa: F401
-
+    gc.disable()
+    preload()
     scripts = entry_points(group="console_scripts")
     # fairseq's commands set up logging as they are imported, unless that has been done.
     logging.root.handlers.clear()
-    gc.freeze()
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     with socket.create_server(address, family=socket.AF_UNIX) as server:
         print("ready", flush=True)
         while server in select.select([server, sys.stdin], [], [])[0]:
-            with server.accept()[0] as client:
+            client = server.accept()[0]
+            descriptors = socket.recv_fds(client, 1, 4)[1]
+            # A client that was killed as it asked leaves the line open.
+            if (request := client.makefile().readline()).endswith("\n"):
+                argv, *surroundings = json.loads(request)
+                argv[0] = argv[0].rpartition("/")[2]
+                for name in (name for word in argv for name in EXTRAS.get(word, [])):
+                    import_module(name)
+                gc.freeze()
                 if os.fork() == 0:
-                    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-                    client.sendall(bytes([become_command(client, scripts)]))
+                    gc.enable()
+                    settle_in(descriptors, *surroundings)
+                    with contextlib.suppress(OSError):
+                        client.sendall(bytes([run_command(argv, scripts)]))
                     os._exit(0)
+            for descriptor in [*descriptors, client.detach()]:
+                os.close(descriptor)
+            with contextlib.suppress(ChildProcessError):
+                while os.waitpid(-1, os.WNOHANG)[0]:
+                    pass
 
 
 def share_fate(lifeline, group):
@@ -54,19 +105,31 @@ def share_fate(lifeline, group):
         os._exit(1)
 
 
-def become_command(client, scripts):
-    descriptors = socket.recv_fds(client, 1, 4)[1]
-    if not (request := client.makefile().readline()).endswith("\n"):
-        os._exit(1)  # The client was killed as it asked.
-    sys.argv, folder, environment, group = json.loads(request)
+def settle_in(descriptors, folder, environment, group):
     share_fate(descriptors.pop(), group)
     for number, descriptor in enumerate(descriptors):
         os.dup2(descriptor, number)
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)
+
+
+def run_python(argv):
+    """As `python -c CODE ...` or `python SCRIPT ...`."""
+    import runpy
+
+    if argv[0] == "-c":
+        sys.argv = ["-c", *argv[2:]]
+        exec(argv[1], {"__name__": "__main__"})
+    else:
+        sys.argv = argv
+        runpy.run_path(argv[0], run_name="__main__")
+
+
+def run_command(argv, scripts):
+    sys.argv = argv
     try:
-        status = scripts[sys.argv[0].rpartition("/")[2]].load()()
+        status = run_python(argv[1:]) if argv[0] == "warm-python" else scripts[argv[0]].load()()
     except SystemExit as stop:
         status = stop.code
     except Exception:
