@@ -1,16 +1,17 @@
 import torch
-from support.commands import ROOT, run_fresh
-from support.models import batch, build, perturbed
+from support import torchscale_interface
+from support.commands import ROOT, run
+from support.models import PAD, SMALL, batch, build, from_config, parse, perturbed
 
 import benchmarks.peers  # noqa: F401 (registers them)
 
-# The tests don't install torchscale, so our model stands in for it.
-REHEARSAL = """import torch
+REHEARSAL = f"""import sys, torch
+sys.path += [{str(ROOT)!r}, {str(ROOT / "tests")!r}]
 from benchmarks import gpu
+from support import torchscale_interface
 
-measure = gpu._measure
-gpu._measure = lambda run, flags: measure(run, flags.replace("torchscale", "transformer"))
 if __name__ == "__main__":
+    torchscale_interface.install()
     torch.compiler.set_stance("force_eager")
     gpu.main()
 """
@@ -24,10 +25,26 @@ def test_the_stacked_peer_computes_what_our_dlcl_does():
     torch.testing.assert_close(stacked(*inputs)[0], ours(*inputs)[0])
 
 
+def test_torchscale_gets_our_sizes_and_no_padding():
+    torchscale_interface.install()
+    model = from_config(parse("torchscale_deepnorm", SMALL)).eval()
+    encoder, decoder = model.network.encoder, model.network.decoder
+    assert model.network.args.deepnorm and (len(encoder.layers), len(decoder.layers)) == (3, 2)
+    assert decoder.output_projection.weight is encoder.embed_tokens.weight
+    inputs = batch()
+    before = model(*inputs)[0]
+    encoder.embed_tokens.weight.data[PAD] = torch.randn(16)
+    # The embeddings are tied, so that row also gives the logit of padding.
+    is_real = inputs[2].ne(PAD)
+    torch.testing.assert_close(
+        model(*inputs)[0][is_real][:, PAD + 1 :], before[is_real][:, PAD + 1 :]
+    )
+
+
 def test_a_rehearsal_of_the_gpu_benchmark_fills_its_table(tmp_path):
     (tmp_path / "rehearse.py").write_text(REHEARSAL)
-    command = "python rehearse.py --rehearse --max-tokens 256 --rounds 1"
-    table = run_fresh(command, cwd=tmp_path, env={"PYTHONPATH": str(ROOT)}).stdout
+    command = "warm-python rehearse.py --rehearse --max-tokens 256 --rounds 1"
+    table = run(command, cwd=tmp_path).stdout
     rows = [line.split("|")[2:4] for line in table.splitlines() if "s/s " in line]
     training = ["stock", "torchscale", "ours", "ours, --packed"]
     assert [name.strip() for name, _ in rows] == [*training * 3, "stock", "ours", "CTranslate2"]

@@ -11,9 +11,13 @@ from support.models import VARIANTS, batch, build, perturbed
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_logits_and_gradients_are_those_of_float64_on_a_cpu(variant, device):
     inputs, model, results = batch(), perturbed(build(variant, "--steady")).train(), []
-    for place, dtype in (("cpu", torch.float64), (device, torch.float32)):
+    # Beside a model on a GPU, a tensor that is made without a device lands on another one. With
+    # "meta" as the default, that goes wrong on a CPU too.
+    stray = "meta" if device == "cpu" else "cpu"
+    for place, dtype, default in (("cpu", torch.float64, "cpu"), (device, torch.float32, stray)):
         model.to(place, dtype).zero_grad()
-        logits = model(*(tensor.to(place) for tensor in inputs))[0]
+        with torch.device(default):
+            logits = model(*(tensor.to(place) for tensor in inputs))[0]
         logits.logsumexp(2).mean().backward()
         gradients = [p.grad.flatten() for p in model.parameters() if p.grad is not None]
         results.append(torch.cat([logits.flatten(), *gradients]).detach().cpu().double())
@@ -21,9 +25,11 @@ def test_logits_and_gradients_are_those_of_float64_on_a_cpu(variant, device):
 
 
 def test_a_recipe_learns_and_translates(text, device, tmp_path):
+    if device == "cpu":
+        pytest.skip("scripts/quickstart.sh runs this recipe on a CPU")
     corpus = f"MAKE_CORPUS= TRAIN={text}/train VALID={text}/valid TEST={text}/test"
     result = run_fresh(
-        f"deepnet run synthetic {corpus} GPUS={int(device == 'cuda')} SCORE_FLAGS=--json",
+        f"deepnet run synthetic {corpus} GPUS=1 SCORE_FLAGS=--json",
         "LR=4e-3 WARMUP=40 TOKENS_PER_UPDATE=200 MAX_UPDATE=600 -- --validate-interval 9",
         "--save-interval 9 --encoder-layers 2 --decoder-layers 2 --encoder-embed-dim 32",
         cwd=tmp_path,

@@ -56,10 +56,8 @@ def test_the_average_of_a_run_is_the_mean_and_translates(data, text, trained, tm
     assert sum(map(str.__eq__, translations, references)) >= 15
 
 
-def test_a_bad_input_is_named_and_the_old_output_survives(data, tmp_path):
-    train(data, tmp_path / "deep")
-    train(data, tmp_path / "post", "--arch transformer_postnorm")
-    good, other = (tmp_path / name / "checkpoint_last.pt" for name in ("deep", "post"))
+def test_a_bad_input_is_named_and_the_old_output_survives(model_with, tmp_path):
+    good, other = model_with(), model_with("--arch transformer_postnorm")
     (tmp_path / "cut.pt").write_bytes(good.read_bytes()[:-100])
     (tmp_path / "empty.pt").touch()
     (tmp_path / "text.pt").write_text("hello")

@@ -44,9 +44,9 @@ def last_line(result):
 
 
 @pytest.fixture(scope="module")
-def model(data, tmp_path_factory):
+def model(model_with):
     """Its direction is one that fairseq inferred from the names of the files."""
-    return trained_on(data, tmp_path_factory.mktemp("model"))
+    return model_with()
 
 
 @pytest.fixture(scope="module")

@@ -31,13 +31,11 @@ def test_monitoring_leaves_the_weights_bit_for_bit(flags, data, tmp_path):
 
 
 @pytest.mark.parametrize("precision", ["", "--fp16 --fp16-no-flatten-grads --fp16-init-scale 4"])
-def test_gradients_are_those_of_the_update_before_clipping(precision, data, tmp_path):
+def test_gradients_are_those_of_the_update_before_clipping(precision, data, model_with, tmp_path):
     # With plain SGD at a rate of 1, a weight moves by its gradient.
     sgd = "--optimizer sgd --lr-scheduler fixed --warmup-updates 0 --max-update 1 --dropout 0"
-    train(data, tmp_path / "still", sgd, "--lr 1e-30")
-    train(data, tmp_path / "moved", sgd, "--lr 1")
     train(data, tmp_path, sgd, precision, "--clip-norm 0.01 --monitor-health")
-    before, after = (load(tmp_path / name / LAST)["model"] for name in ("still", "moved"))
+    before, after = (load(model_with(sgd, f"--lr {rate}"))["model"] for rate in (1e-30, 1))
     for side, norms in journal(tmp_path, "layers")[0]["gradients"].items():
         for index, norm in enumerate(norms):
             keys = [key for key in before if key.startswith(f"{side}.layers.{index}.")]

@@ -9,14 +9,14 @@ from support.commands import refusal, run, train
 
 from deepnet_fairseq.diagnostics.run_log import read_run
 
+NAME = "<b>$a_$ 模型"
 FLAGS = "--arch transformer_dlcl --save-interval-updates 2 --max-update"
 
 
-@pytest.fixture(scope="module", params=["json", "simple"])
-def resumed(request, data, tmp_path_factory):
+def run_and_resume(data, parent, log_format):
     """A run that was killed after update 5, mid-line, and resumed from its checkpoint at 2."""
-    folder = tmp_path_factory.mktemp("runs") / "<b>$a_$ 模型"
-    checkpoints, log_format = folder / "checkpoints", f"--log-format {request.param}"
+    folder = parent / NAME
+    checkpoints, log_format = folder / "checkpoints", f"--log-format {log_format}"
     flags = (log_format, "--monitor-health --monitor-every 1 --eval-bleu", FLAGS)
     flags = ("--eval-bleu-args", """'{"beam":1,"max_len_b":3}'""", *flags)
     log = train(data, checkpoints, *flags, "5").stdout
@@ -25,9 +25,15 @@ def resumed(request, data, tmp_path_factory):
         file.write('{"event":"layers","update":6,"lo')
     log += train(data, checkpoints, *flags, "4").stdout
     (folder / "train.log").write_text(log, encoding="utf-8")
-    return folder
 
 
+@pytest.fixture
+def resumed(request, data, built_once):
+    log_format = getattr(request, "param", "json")
+    return built_once(f"log_{log_format}", lambda to: run_and_resume(data, to, log_format)) / NAME
+
+
+@pytest.mark.parametrize("resumed", ["json", "simple"], indirect=True)
 def test_a_resumed_run_is_one_history_from_the_journal_or_from_the_log(resumed, tmp_path):
     (tmp_path / "train.log").write_bytes((resumed / "train.log").read_bytes())
     journal, log = read_run(resumed), read_run(tmp_path)

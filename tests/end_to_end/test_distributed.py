@@ -7,7 +7,7 @@ from support.commands import (
     assert_same_weights,
     load,
     run,
-    run_fresh,
+    run_stock,
     train,
 )
 
@@ -24,7 +24,7 @@ def train_in_two(data, folder, *flags):
 
 
 def train_sharded(data, folder, *flags, **options):
-    launch = TORCHRUN, "python", ROOT / "tests/support/fake_streams.py", data, TRAINING, TWO
+    launch = TORCHRUN, "warm-python", ROOT / "tests/support/fake_streams.py", data, TRAINING, TWO
     return run(*launch, "--ddp-backend fully_sharded --save-dir", folder, *flags, **options)
 
 
@@ -74,15 +74,10 @@ def test_spawned_workers_equal_one_process_with_update_freq(data, tmp_path):
         "    cli_main()\n"
     )
     flags = "--arch transformer_dlcl --checkpoint-activations --dropout 0 --optimizer sgd --lr 1"
-    run_fresh(
-        *(
-            "python launch.py",
-            data,
-            TRAINING,
-            TWO,
-            flags,
-            "--ddp-backend legacy_ddp --save-dir two",
-        ),
+    # Each worker has to import the plugin for itself.
+    run_stock(
+        *("warm-python launch.py", data, TRAINING, TWO, flags),
+        "--ddp-backend legacy_ddp --save-dir two",
         f"--distributed-init-method file://{tmp_path}/rendezvous",
         cwd=tmp_path,
     )
@@ -129,5 +124,5 @@ def test_torchrun_is_followed_on_a_host_that_counts_gpus(data, tmp_path):
         "import deepnet_fairseq\n"
     )
     flags = "--distributed-backend gloo --ddp-backend legacy_ddp --user-dir host --max-update 1"
-    result = run_fresh(TORCHRUN, "fairseq-train", data, TRAINING, flags, cwd=tmp_path)
+    result = run_stock(TORCHRUN, "fairseq-train", data, TRAINING, flags, cwd=tmp_path)
     assert "training on 2 devices" in result.stdout

@@ -1,7 +1,7 @@
 import shutil
 
 import pytest
-from support.commands import generate, run, tagged, train
+from support.commands import generate, run, tagged
 
 from deepnet_fairseq.models import DeepTransformerModel
 
@@ -29,15 +29,13 @@ def test_batching_changes_nothing_and_scoring_agrees_with_the_search(data, check
 
 
 @pytest.mark.parametrize("search", ["--beam 4", "--beam 4 --diverse-beam-groups 2 --prefix-size 1"])
-def test_beam_search_and_alignments_equal_stock_fairseqs(search, data, tmp_path):
+def test_beam_search_and_alignments_equal_stock_fairseqs(search, data, model_with):
     stock = "--arch transformer --encoder-normalize-before --decoder-normalize-before"
-    train(data, tmp_path / "stock", stock, "--lr 2e-2 --max-update 60")
-    source = tmp_path / "stock/checkpoint_last.pt"
+    source = model_with(stock, "--lr 2e-2 --max-update 60")
     unchanged = "--arch transformer_prenorm --lr 1e-20 --max-update 1 --finetune-from-model"
-    train(data, tmp_path / "ours", unchanged, source)
     ours, theirs = (
         generate(data, path, search, "--nbest 2 --print-alignment")
-        for path in (tmp_path / "ours/checkpoint_last.pt", source)
+        for path in (model_with(unchanged, source), source)
     )
     for tag in ("D", "A"):
         assert tagged(ours, tag) == tagged(theirs, tag) != []
@@ -50,11 +48,10 @@ def test_other_alignments(flags, data, checkpoint):
     assert len(alignments) == 20 and all(alignments)
 
 
-def test_an_ensemble_mixes_architectures(data, checkpoint, tmp_path):
-    train(data, tmp_path, "--arch transformer_dlcl")
+def test_an_ensemble_mixes_architectures(data, checkpoint, model_with):
     alone = scores(generate(data, checkpoint))
     twice = scores(generate(data, f"{checkpoint}:{checkpoint}"))
-    mixed = scores(generate(data, f"{checkpoint}:{tmp_path / 'checkpoint_last.pt'}"))
+    mixed = scores(generate(data, f"{checkpoint}:{model_with('--arch transformer_dlcl')}"))
     assert twice == pytest.approx(alone, abs=1e-4)
     assert sum(mixed.values()) < sum(alone.values()) - 1
 

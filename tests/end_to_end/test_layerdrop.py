@@ -131,9 +131,9 @@ def test_pruning_hides_no_mismatch(data, trained, tmp_path):
     assert "--residual-scheme is deepnorm in the weights" in refusal(*command, *other)
 
 
-def test_a_stock_checkpoint_is_pruned_for_fine_tuning(data, tmp_path):
-    train(data, tmp_path / "stock", "--arch transformer --max-update 1")
+def test_a_stock_checkpoint_is_pruned_for_fine_tuning(data, model_with, tmp_path):
+    source = model_with("--arch transformer")
     flags = "--arch transformer_postnorm --lr 0 --max-update 1 --finetune-from-model"
-    train(data, tmp_path / "ours", KEEP, flags, tmp_path / "stock" / LAST)
-    stock, ours = (load(tmp_path / name / LAST)["model"] for name in ("stock", "ours"))
+    train(data, tmp_path, KEEP, flags, source)
+    stock, ours = (load(path)["model"] for path in (source, tmp_path / LAST))
     assert torch.equal(ours["encoder.layers.0.fc2.weight"], stock["encoder.layers.1.fc2.weight"])

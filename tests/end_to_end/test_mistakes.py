@@ -1,10 +1,8 @@
 import shlex
 import shutil
-import sys
-from pathlib import Path
 
 import pytest
-from support.commands import TRAINING, generate, refusal, run, run_fresh, tagged, train
+from support.commands import TRAINING, generate, refusal, run, tagged, train
 
 MULTILINGUAL = "--task translation_multi_simple_epoch --lang-pairs en-de,de-en"
 # fairseq spawns one worker for each GPU that it counts.
@@ -49,8 +47,8 @@ def test_a_mistake_takes_one_line_before_the_first_update(flags, advice, data, t
 )
 def test_a_spawned_workers_mistake_takes_one_line_too(flags, advice, data, tmp_path):
     group = f"--distributed-backend gloo --distributed-init-method file://{tmp_path}/group"
-    command = Path(sys.executable), f"-c {shlex.quote(SPAWNING)}", data, TRAINING, group, flags
-    result = run_fresh(*command, "--distributed-world-size 1", cwd=tmp_path, ok=False)
+    command = "warm-python", f"-c {shlex.quote(SPAWNING)}", data, TRAINING, group, flags
+    result = run(*command, "--distributed-world-size 1", cwd=tmp_path, ok=False)
     assert "Traceback" not in result.stderr and advice in result.stderr.splitlines()[-1]
 
 
@@ -85,7 +83,7 @@ def test_a_colon_ends_a_path_only_where_no_such_path_exists(data, tmp_path):
     assert "No such file" in refusal("fairseq-train", f"{folder}x", TRAINING, "-s en -t de")
 
 
-def test_the_line_keeps_the_details_that_fairseq_wraps(data, tmp_path):
-    train(data, tmp_path, "--arch transformer --max-update 1")
+def test_the_line_keeps_the_details_that_fairseq_wraps(data, model_with, tmp_path):
+    shutil.copy(model_with("--arch transformer"), tmp_path)
     stock = "--arch transformer --encoder-ffn-embed-dim 32 --save-dir", tmp_path
     assert "size mismatch" in refusal("fairseq-train", data, TRAINING, *stock)

@@ -4,7 +4,17 @@ import json
 import re
 
 import pytest
-from support.commands import ROOT, TRAINING, generate, load, refusal, run, run_fresh, tagged, train
+from support.commands import (
+    ROOT,
+    TRAINING,
+    generate,
+    load,
+    refusal,
+    run,
+    run_stock,
+    tagged,
+    train,
+)
 
 LAST = "checkpoint_last.pt"
 # Trained by the first release, which had no ReZero, with the user's code beside it.
@@ -111,6 +121,6 @@ register_model_architecture("transformer_normformer", "transformer_normformer")(
 )
 def test_a_name_that_a_user_gives_to_fairseq_itself_wins_too(code, data, tmp_path):
     flags = TRAINING, *plugin(tmp_path, code), "--arch transformer_normformer --save-dir ."
-    # From a cold start, as the order of the imports matters.
-    run_fresh("fairseq-train", data, *flags, "--max-update 1 --disable-validation", cwd=tmp_path)
+    # Without the plugin loaded, as the order of the imports matters.
+    run_stock("fairseq-train", data, *flags, "--max-update 1 --disable-validation", cwd=tmp_path)
     assert "encoder.version_stamp" not in load(tmp_path / LAST)["model"]

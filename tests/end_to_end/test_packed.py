@@ -19,6 +19,12 @@ PACKED = "--packed --compile-layers eager"
 EXACT = "--dropout 0 --adam-eps 1e-3 --lr 0.1 --clip-norm 0.5 --weight-decay 0.1"
 
 
+@pytest.fixture
+def untraced(monkeypatch):
+    """Even tracing takes seconds, which the tests of what surrounds the layers can do without."""
+    monkeypatch.setenv("TORCHDYNAMO_DISABLE", "1")
+
+
 def assert_same_training(one, other):
     one, other = load(one / LAST), load(other / LAST)
     assert list(one["model"]) == list(other["model"])
@@ -46,6 +52,7 @@ def test_a_run_goes_from_plain_to_packed_and_back(flags, data, tmp_path):
     assert_same_training(tmp_path / "plain", tmp_path / "mixed")
 
 
+@pytest.mark.usefixtures("untraced")
 def test_it_resumes_bit_for_bit_and_the_monitor_sees_its_gradients(data, tmp_path):
     flags = f"{PACKED} --dropout 0.1 --attention-dropout 0.1"
     train(data, tmp_path / "whole", flags)
@@ -63,6 +70,7 @@ def test_it_resumes_bit_for_bit_and_the_monitor_sees_its_gradients(data, tmp_pat
     assert found[0] == pytest.approx(found[1], rel=1e-2) and len(set(found[0])) > 1
 
 
+@pytest.mark.usefixtures("untraced")
 def test_two_processes_equal_one_plain_one_also_when_one_has_no_batch(data, tmp_path):
     flags = EXACT, "--max-tokens 1500 --max-epoch 2 --max-update 0"
     two = "--distributed-backend gloo --distributed-world-size 2 --save-dir", tmp_path / "two"
@@ -74,6 +82,7 @@ def test_two_processes_equal_one_plain_one_also_when_one_has_no_batch(data, tmp_
     assert len(logged(single, "train_inner", "loss")) % 2 == 1
 
 
+@pytest.mark.usefixtures("untraced")
 def test_language_tags_and_an_ignored_prefix(data, tmp_path):
     flags = """--task translation_multi_simple_epoch --lang-pairs en-de,de-en --encoder-langtok tgt
         --decoder-langtok --ignore-prefix-size 1 --left-pad-source False"""
@@ -107,13 +116,16 @@ def test_compiled_code_learns_and_its_run_moves_to_a_cpu_and_back(data, text, de
         --attention-dropout 0.02 --max-update 0 --validate-interval 25 --save-dir ."""
     training = TRAINING.replace("--cpu", "--distributed-world-size 1")
 
+    # CUDA does not survive a fork.
+    launch = run if device == "cpu" else run_fresh
+
     def train_until(epoch, way):
-        return run_fresh(
+        return launch(
             "fairseq-train", data, training, flags, way, f"--max-epoch {epoch}", cwd=tmp_path
         )
 
     train_until(25, "--packed --save-interval 25")
-    translated = run_fresh(
+    translated = launch(
         "deepnet translate",
         LAST,
         "--data",

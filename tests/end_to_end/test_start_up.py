@@ -4,12 +4,18 @@ import shutil
 import sys
 
 import pytest
-from support.commands import ROOT, TRAINING, run_fresh
+from support.commands import ROOT, TRAINING, run_fresh, run_stock
 
 
 def python(code, folder, **options):
     (folder / "script.py").write_text(code)
     return run_fresh("python script.py", cwd=folder, **options).stdout.strip()
+
+
+def after_fairseq(code, folder):
+    """As `python`, in a process that has imported fairseq but not the plugin."""
+    (folder / "script.py").write_text(code)
+    return run_stock("warm-python script.py", cwd=folder).stdout.strip()
 
 
 def test_the_hook_is_lazy_and_can_be_switched_off(tmp_path):
@@ -54,17 +60,17 @@ hub = TransformerModel.from_pretrained(
     bpe="sentencepiece", sentencepiece_model="{data}/sentencepiece.bpe.model")
 print(hub.translate("two six."))
 """
-    assert python(code, tmp_path) == "zwei sechs."
+    assert after_fairseq(code, tmp_path) == "zwei sechs."
 
 
 def test_user_dir_in_the_checkout(data, tmp_path):
-    run_fresh("fairseq-train", data, TRAINING, "--save-dir", tmp_path, cwd=ROOT)
+    run_stock("fairseq-train", data, TRAINING, "--save-dir", tmp_path, cwd=ROOT)
     assert (tmp_path / "checkpoint_last.pt").exists()
 
 
 def test_a_bare_copy_of_the_folder_is_enough(data, trained, tmp_path):
     copy = shutil.copytree(ROOT / "deepnet_fairseq", tmp_path / "somewhere/renamed_plugin")
-    result = run_fresh(
+    result = run_stock(
         *("fairseq-generate", data, "--user-dir", copy, "--path", trained / "checkpoint_last.pt"),
         cwd=tmp_path,
     )
@@ -129,7 +135,7 @@ original.a.list.append(5)
 print(original.a.list, original.a.link, original.a.own, twin.a.list, twin.a.link, twin.a.own)
 print(copy.deepcopy(original.a).link)
 """
-    assert python(code, tmp_path) == "[1, 5] 2 1 [3] 4 3\n2"
+    assert after_fairseq(code, tmp_path) == "[1, 5] 2 1 [3] 4 3\n2"
 
 
 def test_a_training_imports_no_compiler_and_collects_its_garbage(data, tmp_path):

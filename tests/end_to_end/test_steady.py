@@ -3,7 +3,15 @@
 import pytest
 import torch
 from fairseq.optim.lr_scheduler import LR_SCHEDULER_REGISTRY
-from support.commands import ROOT, TRAINING, assert_same_weights, load, run, run_fresh, train
+from support.commands import (
+    ROOT,
+    TRAINING,
+    assert_same_weights,
+    load,
+    run,
+    run_stock,
+    train,
+)
 
 LAST = "checkpoint_last.pt"
 DEEP = "--encoder-layers 24 --decoder-layers 12 --steady"
@@ -81,7 +89,7 @@ def test_so_does_each_part_of_fp16s_one_flat_tensor(data, start, tmp_path):
     # fairseq files that tensor under the GPU's index, which a CPU's tensors give as None.
     launch = "import torch, fairseq_cli.train as t; torch.cuda.current_device = lambda: None"
     flags = UNSCHEDULED, ONE_STEP, "--fp16 --fp16-init-scale 4 --save-dir ."
-    run_fresh(f"python -c '{launch}; t.cli_main()'", data, *flags, cwd=tmp_path)
+    run(f"warm-python -c '{launch}; t.cli_main()'", data, *flags, cwd=tmp_path)
     assert len(load(tmp_path / LAST)["last_optimizer_state"]["state"]) == 1
     assert_moved_by_shares(start, tmp_path)
 
@@ -93,7 +101,7 @@ def test_fairseqs_bf16_takes_it_too(data, tmp_path):
         +model.steady=true optimization.max_update=1 lr_scheduler.warmup_init_lr=0.5
         +model.encoder_layers=2 +model.decoder_layers=1 +model.encoder_embed_dim=16
         dataset.disable_validation=true dataset.num_workers=0 dataset.max_tokens=200"""
-    run_fresh(*command, options, cwd=tmp_path)
+    run_stock(*command, options, cwd=tmp_path)
     weights = load(tmp_path / LAST)["model"]
     moved = weights["encoder.layers.0.self_attn_layer_norm.bias"].abs().max().item()
     assert moved == pytest.approx(0.5 / 4, rel=0.02)

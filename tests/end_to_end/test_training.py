@@ -1,5 +1,6 @@
 import math
 import shlex
+import shutil
 
 import pytest
 import torch
@@ -11,11 +12,13 @@ from support.commands import (
     load,
     logged,
     run,
-    run_fresh,
+    run_stock,
     tagged,
     train,
 )
 from support.models import VARIANTS
+
+from deepnet_fairseq import Translator
 
 LAST = "checkpoint_last.pt"
 DROPOUT = "--dropout 0.1 --attention-dropout 0.1 --activation-dropout 0.1"
@@ -24,7 +27,7 @@ PRE = "--encoder-normalize-before --decoder-normalize-before"
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
-def test_the_saved_model_validates_as_it_did_in_training_and_decodes(variant, data, tmp_path):
+def test_the_saved_model_validates_as_it_did_in_training_and_decodes(variant, data, text, tmp_path):
     training = train(data, tmp_path, f"--arch transformer_{variant} --lr 2e-2 --max-update 30")
     losses = logged(training, "train_inner", "loss")
     assert losses[-1] < losses[0] - 1
@@ -33,7 +36,8 @@ def test_the_saved_model_validates_as_it_did_in_training_and_decodes(variant, da
         *(data, "--max-tokens 200 --num-workers 0 --path", tmp_path / LAST),
     )
     assert logged(validation, "valid", "valid_loss") == logged(training, "valid", "valid_loss")[-1:]
-    assert len(tagged(generate(data, tmp_path / LAST), "D")) == 20
+    sources = (text / "test.en").read_text().splitlines()
+    assert len(Translator(tmp_path / LAST, data, max_len_b=12).translate(sources)) == 20
 
 
 def test_alpha_and_beta_are_logged(data, tmp_path):
@@ -125,17 +129,16 @@ def test_fine_tuning_starts_from_a_stock_models_function(variant, placement, dat
         ("", "--share-all-embeddings", "cannot be tied"),
     ],
 )
-def test_fine_tuning_refuses_another_function(saved, loading, cause, data, tmp_path):
-    train(data, tmp_path / "old", saved, "--max-update 1 --disable-validation")
+def test_fine_tuning_refuses_another_function(saved, loading, cause, data, model_with, tmp_path):
     loading = "--arch transformer_postnorm" if loading == "post" else loading
-    source = tmp_path / "old" / LAST
+    source = model_with(saved)
     result = train(data, tmp_path / "new", loading, "--finetune-from-model", source, ok=False)
     last_line = result.stderr.splitlines()[-1]
     assert str(source) in last_line and cause in last_line
 
 
-def test_resuming_names_a_stock_optimiser_state_or_a_truncated_file(data, tmp_path):
-    train(data, tmp_path, "--arch transformer --max-update 1")
+def test_resuming_names_a_stock_optimiser_state_or_a_truncated_file(data, model_with, tmp_path):
+    shutil.copy(model_with("--arch transformer"), tmp_path)
     ours = "--arch transformer_postnorm"
     assert "--reset-optimizer" in train(data, tmp_path, ours, ok=False).stderr.splitlines()[-1]
     (tmp_path / LAST).write_bytes((tmp_path / LAST).read_bytes()[:5000])
@@ -143,7 +146,7 @@ def test_resuming_names_a_stock_optimiser_state_or_a_truncated_file(data, tmp_pa
 
 
 def hydra_train(data, folder, *overrides, ok=True):
-    return run_fresh(
+    return run_stock(
         *("fairseq-hydra-train --config-name deepnorm --config-dir", ROOT / "examples/hydra"),
         f"task.data={data} checkpoint.save_dir={folder} optimization.max_update=2",
         "dataset.max_tokens=100 dataset.num_workers=0",
@@ -189,7 +192,14 @@ torch.cuda.current_device = lambda: None
 torch.cuda.amp.GradScaler = lambda **options: torch.amp.GradScaler("cpu", **options)
 cli_main()"""
     flags = "--dropout 0 --adam-eps 1e-4 --max-update"
-    as_on_a_gpu = "python -c", shlex.quote(code), data, TRAINING, "--save-dir", tmp_path / "parts"
+    as_on_a_gpu = (
+        "warm-python -c",
+        shlex.quote(code),
+        data,
+        TRAINING,
+        "--save-dir",
+        tmp_path / "parts",
+    )
     train(data, tmp_path / "whole", flags, "7")
     train(data, tmp_path / "parts", flags, "1")
     run(*as_on_a_gpu, "--fp16 --fp16-init-scale 1", flags, "2")

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 import torch
-from support.commands import generate, load, refusal, run, run_fresh, tagged, train
+from support.commands import generate, load, refusal, run, run_stock, tagged, train
 
 from deepnet_fairseq.errors import CheckpointError
 from deepnet_fairseq.export import folding
@@ -20,7 +20,7 @@ def test_stock_fairseq_translates_with_the_export_and_no_plugin(data, trained, t
     result = run(*export(trained / LAST, data, "fairseq", tmp_path / "stock.pt"))
     assert "checked on 20 sentences" in result.stderr
     flags = "--path stock.pt --remove-bpe sentencepiece --max-len-b 12 --num-workers 0"
-    stock = run_fresh("fairseq-generate", data, flags, "--batch-size 8", cwd=tmp_path)
+    stock = run_stock("fairseq-generate", data, flags, "--batch-size 8", cwd=tmp_path)
     assert "deepnet_fairseq" not in stock.stdout
     assert tagged(stock, "D") == tagged(generate(data, trained / LAST), "D")
 
@@ -67,12 +67,11 @@ def test_other_options_survive_both_formats(flags, data, tmp_path):
         ("--decoder-attention-heads 4", "--decoder-attention-heads must have the same value"),
     ],
 )
-def test_a_model_that_cannot_be_folded_is_refused_with_the_reason(flags, reason, data, tmp_path):
-    train(data, tmp_path / "run", flags)
-    assert reason in refusal(
-        *export(tmp_path / "run" / LAST, data, "ctranslate2", tmp_path / "out")
-    )
-    assert [path.name for path in tmp_path.iterdir()] == ["run"]
+def test_a_model_that_cannot_be_folded_is_refused_with_the_reason(
+    flags, reason, data, model_with, tmp_path
+):
+    assert reason in refusal(*export(model_with(flags), data, "ctranslate2", tmp_path / "out"))
+    assert not list(tmp_path.iterdir())
 
 
 def test_an_export_that_lost_alpha_is_caught_and_not_written(data, trained, tmp_path, monkeypatch):

@@ -43,16 +43,6 @@ for folder in sys.argv[2:]:
 """
 
 
-@pytest.fixture(scope="module", autouse=True)
-def offline(tmp_path_factory):
-    home = tmp_path_factory.mktemp("hf_home")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("HF_HUB_OFFLINE", "1")
-        patch.setenv("HF_HOME", str(home))
-        patch.setenv("HF_MODULES_CACHE", str(home / "modules"))
-        yield
-
-
 def export(checkpoint, data, out):
     Exporter(checkpoint, data, "valid").to_huggingface(out)
     return out

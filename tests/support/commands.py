@@ -42,13 +42,13 @@ def words(arguments):
 
 
 @functools.cache
-def _warm_folder():
+def _warm_folder(mode="serve"):
     """A folder of stand-ins for the installed commands. See warm.py."""
     scratch = tempfile.TemporaryDirectory()
     folder, script = Path(scratch.name), str(Path(__file__).with_name("warm.py"))
     address = str(folder / "socket")
     server = subprocess.Popen(
-        [sys.executable, script, "serve", address], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        [sys.executable, script, mode, address], stdin=subprocess.PIPE, stdout=subprocess.PIPE
     )
     assert server.stdout.readline() == b"ready\n"
     atexit.register(scratch.cleanup)
@@ -84,6 +84,12 @@ def run(*arguments, cwd=None, env=None, **options):
     """Any program, with the plugin already imported in the commands of ours and of fairseq's."""
     path = {"PATH": warm_path()}
     return run_fresh(*arguments, cwd=cwd or _warm_folder(), env=path | (env or {}), **options)
+
+
+def run_stock(*arguments, env=None, **options):
+    """Any program, with fairseq already imported in the commands, but not the plugin."""
+    path = f"{_warm_folder('serve-stock')}{os.pathsep}{ENVIRONMENT['PATH']}"
+    return run_fresh(*arguments, env={"PATH": path} | (env or {}), **options)
 
 
 def refusal(*arguments, **options):

@@ -1,8 +1,9 @@
 """Runs installed commands in forks of a process that has already imported fairseq.
 
 That import takes longer than most commands in these tests. `python warm.py serve SOCKET` serves
-until its input closes, and `python warm.py SOCKET COMMAND...` stands in for the command.
-The command `warm-python` runs a script, or code after -c, in such a fork.
+until its input closes, and so does `serve-stock`, which does not import the plugin.
+`python warm.py SOCKET COMMAND...` stands in for the command. `warm-python` runs a script, or the
+code after -c, and it also starts the processes that a command spawns.
 """
 
 import contextlib
@@ -13,22 +14,23 @@ import select
 import signal
 import socket
 import sys
+from importlib import import_module
 
 # Slow imports that few commands need. The server makes each when a command first has the word.
 EXTRAS = {
-    "--packed": ["torch._dynamo", "torch._inductor.config"],
+    "--packed": ["torch._dynamo"],
+    "--checkpoint-activations": ["torch._dynamo"],
     "torchrun": ["torch.distributed.run"],
     "ctranslate2": ["ctranslate2"],
-    "huggingface": ["deepnet_fairseq.export.huggingface.writing"],
+    "huggingface": ["transformers.modeling_utils", "transformers.models.auto.tokenization_auto"],
     **{word: ["matplotlib.figure"] for word in ("compare", "probe", "report")},
 }
 
 
-def preload():
+def preload_plugin():
     """What nearly every command would otherwise do for itself."""
     import functools
     import pkgutil
-    from importlib import import_module
 
     import deepnet_fairseq.cli
 
@@ -56,14 +58,17 @@ def preload():
     convert_namespace_to_omegaconf(options.parse_args_and_arch(parser, flags))
 
 
-def serve(address):
+def serve(address, has_plugin):
     import gc
     import logging
-    from importlib import import_module
+    import multiprocessing
     from importlib.metadata import entry_points
 
     gc.disable()
-    preload()
+    import_module("fairseq")
+    if has_plugin:
+        preload_plugin()
+    multiprocessing.set_executable(f"{address.rpartition('/')[0]}/warm-python")
     scripts = entry_points(group="console_scripts")
     # fairseq's commands set up logging as they are imported, unless that has been done.
     logging.root.handlers.clear()
@@ -71,19 +76,22 @@ def serve(address):
         print("ready", flush=True)
         while server in select.select([server, sys.stdin], [], [])[0]:
             client = server.accept()[0]
-            descriptors = socket.recv_fds(client, 1, 4)[1]
+            descriptors = socket.recv_fds(client, 1, 200)[1]
             # A client that was killed as it asked leaves the line open.
             if (request := client.makefile().readline()).endswith("\n"):
                 argv, *surroundings = json.loads(request)
                 argv[0] = argv[0].rpartition("/")[2]
-                for name in (name for word in argv for name in EXTRAS.get(word, [])):
-                    import_module(name)
+                for word in argv:
+                    for name in EXTRAS.get(word, []):
+                        import_module(name)
                 gc.freeze()
                 if os.fork() == 0:
                     gc.enable()
+                    server.close()
+                    reply = out_of_the_way(client.detach())
                     settle_in(descriptors, *surroundings)
                     with contextlib.suppress(OSError):
-                        client.sendall(bytes([run_command(argv, scripts)]))
+                        os.write(reply, bytes([run_command(argv, scripts)]))
                     os._exit(0)
             for descriptor in [*descriptors, client.detach()]:
                 os.close(descriptor)
@@ -105,10 +113,19 @@ def share_fate(lifeline, group):
         os._exit(1)
 
 
-def settle_in(descriptors, folder, environment, group):
-    share_fate(descriptors.pop(), group)
-    for number, descriptor in enumerate(descriptors):
+def out_of_the_way(descriptor):
+    """Moves it above any number that the command expects a descriptor under."""
+    moved = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, 600)
+    os.close(descriptor)
+    return moved
+
+
+def settle_in(descriptors, numbers, folder, environment, group):
+    *descriptors, lifeline = map(out_of_the_way, descriptors)
+    share_fate(lifeline, group)
+    for descriptor, number in zip(descriptors, numbers, strict=True):
         os.dup2(descriptor, number)
+        os.close(descriptor)
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)
@@ -118,12 +135,13 @@ def run_python(argv):
     """As `python -c CODE ...` or `python SCRIPT ...`."""
     import runpy
 
-    if argv[0] == "-c":
-        sys.argv = ["-c", *argv[2:]]
-        exec(argv[1], {"__name__": "__main__"})
+    if "-c" in argv:
+        code, *rest = argv[argv.index("-c") + 1 :]
+        sys.argv = ["-c", *rest]
+        exec(code, {"__name__": "__main__"})
     else:
         sys.argv = argv
-        runpy.run_path(argv[0], run_name="__main__")
+        runpy.run_path(os.path.realpath(argv[0]), run_name="__main__")
 
 
 def run_command(argv, scripts):
@@ -135,21 +153,29 @@ def run_command(argv, scripts):
     except Exception:
         sys.excepthook(*sys.exc_info())
         status = 1
-    sys.stdout.flush()
-    sys.stderr.flush()
+    for stream in (sys.stdout, sys.stderr):
+        if not stream.closed:
+            stream.flush()
     return status or 0
 
 
 def forward(address, argv):
+    numbers = [0, 1, 2]
+    if argv[0].endswith("warm-python"):
+        # A spawned process is told the numbers of the pipes that it inherits.
+        numbers = [n for n in range(600) if os.access(f"/proc/self/fd/{n}", os.F_OK)]
     with socket.socket(socket.AF_UNIX) as server:
         server.connect(address)
         # The other end stays open for as long as this process lives.
         lifeline, _ = os.pipe()
-        socket.send_fds(server, [b"-"], [0, 1, 2, lifeline])
-        request = argv, os.getcwd(), dict(os.environ), os.getpgrp()  # noqa: PTH109
+        socket.send_fds(server, [b"-"], [*numbers, lifeline])
+        request = argv, numbers, os.getcwd(), dict(os.environ), os.getpgrp()  # noqa: PTH109
         server.sendall(json.dumps(request).encode() + b"\n")
         return (server.recv(1) or b"\xff")[0]
 
 
 if __name__ == "__main__":
-    sys.exit(serve(sys.argv[2]) if sys.argv[1] == "serve" else forward(sys.argv[1], sys.argv[2:]))
+    if sys.argv[1] in ("serve", "serve-stock"):
+        serve(sys.argv[2], has_plugin=sys.argv[1] == "serve")
+    else:
+        sys.exit(forward(sys.argv[1], sys.argv[2:]))
