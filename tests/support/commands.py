@@ -11,13 +11,19 @@ import sys
 import tempfile
 from pathlib import Path
 
-import torch
-
 ROOT = Path(__file__).resolve().parents[2]
 ENVIRONMENT = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-_WARM_COMMANDS = ["deepnet", "torchrun"] + [
+_WARM_COMMANDS = ["deepnet", "torchrun", "warm-python"] + [
     f"fairseq-{name}"
-    for name in ("preprocess", "train", "validate", "generate", "interactive", "eval-lm")
+    for name in (
+        "preprocess",
+        "train",
+        "hydra-train",
+        "validate",
+        "generate",
+        "interactive",
+        "eval-lm",
+    )
 ]
 
 TRAINING = """--user-dir deepnet_fairseq --arch transformer_deepnorm
@@ -36,13 +42,13 @@ def words(arguments):
 
 
 @functools.cache
-def _warm_folder():
+def _warm_folder(mode="serve"):
     """A folder of stand-ins for the installed commands. See warm.py."""
     scratch = tempfile.TemporaryDirectory()
     folder, script = Path(scratch.name), str(Path(__file__).with_name("warm.py"))
     address = str(folder / "socket")
     server = subprocess.Popen(
-        [sys.executable, script, "serve", address], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        [sys.executable, script, mode, address], stdin=subprocess.PIPE, stdout=subprocess.PIPE
     )
     assert server.stdout.readline() == b"ready\n"
     atexit.register(scratch.cleanup)
@@ -80,6 +86,12 @@ def run(*arguments, cwd=None, env=None, **options):
     return run_fresh(*arguments, cwd=cwd or _warm_folder(), env=path | (env or {}), **options)
 
 
+def run_stock(*arguments, env=None, **options):
+    """Any program, with fairseq already imported in the commands, but not the plugin."""
+    path = f"{_warm_folder('serve-stock')}{os.pathsep}{ENVIRONMENT['PATH']}"
+    return run_fresh(*arguments, env={"PATH": path} | (env or {}), **options)
+
+
 def refusal(*arguments, **options):
     """The one line with which a `deepnet` command fails."""
     result = run(*arguments, ok=False, **options)
@@ -110,12 +122,16 @@ def logged(result, tag, name):
 
 
 def load(path):
+    import torch
+
     import deepnet_fairseq  # noqa: F401 (allows fairseq's types)
 
     return torch.load(path, weights_only=True)
 
 
 def assert_same_weights(one, other):
+    import torch
+
     torch.testing.assert_close(load(one)["model"], load(other)["model"], rtol=0, atol=0)
 
 
