@@ -10,7 +10,7 @@ from ..errors import ConfigError
 from ..files import write_text
 from ..models.architectures import METHODS
 from ..runs import results, summary
-from ..runs.grid import Cell, Grid
+from ..runs.comparison import Cell, Comparison
 from . import options
 
 logger = logging.getLogger("deepnet_fairseq.runs")
@@ -51,7 +51,7 @@ def run(args: argparse.Namespace) -> None:
     caps = {"--max-len-a": args.max_len_a, "--max-len-b": args.max_len_b}
     cap = [word for flag, n in caps.items() if n is not None for word in (flag, str(n))]
     data = DataFolder.open(args.data)
-    grid = Grid(args.out, data, args.fairseq_flags, recipes, args.split, decoding, cap)
+    comparison = Comparison(args.out, data, args.fairseq_flags, recipes, args.split, decoding, cap)
     depths = [each if "-" in each else f"{each}-{each}" for each in args.depths]
     choices = dict.fromkeys(itertools.product(args.methods, depths, recipes, args.seeds))
     cells, baseline = [Cell(*choice) for choice in choices], args.baseline or args.methods[0]
@@ -61,7 +61,7 @@ def run(args: argparse.Namespace) -> None:
             f"--baseline {baseline} is not among the runs; give a method, or the start of a run's "
             f"name such as {cells[0].name.rpartition('.')[0]}"
         )
-    grid.run(cells, args.jobs)
+    comparison.run(cells, args.jobs)
     finished = results.read_results(args.out, list(METHODS))
     table = results.table(finished)
     write_text(args.out / "table.md", table)

@@ -6,12 +6,13 @@ from pathlib import Path
 
 from ..errors import ConfigError
 from ..inference.score import describe
+from ..runs.invocation import Invocation
 from ..runs.planning import decoding_flags, vet_flags
 from ..runs.recipe import built_in_recipes, unknown
-from ..runs.request import Request
 from ..runs.results import means_over_languages
 from ..runs.run import STAGES
 from ..runs.settings import Settings
+from ..runs.validation import require_validation_sets
 from .main import parse_command
 
 _SETTING = re.compile(r"^\w+=")
@@ -49,17 +50,18 @@ def run(args: argparse.Namespace) -> None:
     stages = ["translate" if stage == "generate" else stage for stage in named] or list(STAGES)
     if misspelt := [stage for stage in stages if stage not in STAGES]:
         raise unknown("stage", misspelt[0], STAGES)
-    request = Request(name, args.dir, overrides, args.fairseq_flags, args.dry_run, args.restart)
+    call = Invocation(name, args.dir, overrides, args.fairseq_flags, args.dry_run, args.restart)
     if args.settings:
-        for setting, texts in request.recipe(to_list=True).with_defaults().items():
+        for setting, texts in call.recipe(to_list=True).with_defaults().items():
             print(f"{setting}={' '.join(texts)}")
         return
-    settings = request.recipe().settings()
+    settings = call.recipe().settings()
     if settings.prepared_data and (idle := list(filter(_OF_PREPARING.match, overrides))):
         raise ConfigError(f"{idle[0]} has no effect, as PREPARED_DATA is prepared already")
     _vet(settings, stages, args)
-    chosen = request.run(settings, renews_data=args.restart and "prepare" in named)
-    chosen.vet(stages)
+    chosen = call.run(settings, renews_data=args.restart and "prepare" in named)
+    if "train" in stages:
+        require_validation_sets(chosen.plan, may_prepare="prepare" in stages)
     chosen.execute(stages)
     as_json = "--json" in settings.score_flags
     for system in chosen.scores.values():

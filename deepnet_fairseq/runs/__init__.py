@@ -1,1 +1,1 @@
-"""One resumable run from raw text to a score. A recipe describes one, and a grid many."""
+"""One resumable run from raw text to a score. A recipe describes one, and a comparison many."""

@@ -2,11 +2,14 @@
 
 import json
 import subprocess
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from ..corpus.folder import MANIFEST, DataFolder, ExtendedManifest
 from ..files import crc32
+from .records import StageRecord
 from .words import Command
 
 
@@ -65,10 +68,42 @@ class Plan:
     is_prepared: bool = False
     distill: Derivation | None = None
     grow: Derivation | None = None
+    # Whether data or checkpoints of other settings are set aside, and not refused.
+    restart: bool = False
 
     @property
-    def training_data(self) -> Path:
-        return self.distill.output if self.distill else self.data
+    def checkpoints(self) -> Path:
+        return self.folder / "checkpoints"
+
+    @property
+    def last_checkpoint(self) -> Path:
+        return self.checkpoints / "checkpoint_last.pt"
+
+    @property
+    def model(self) -> Path:
+        """The checkpoint that translates."""
+        return self.folder / "average.pt" if self.average else self.last_checkpoint
+
+    @property
+    def data_record(self) -> StageRecord:
+        return StageRecord(self.root, self.root / "data.settings", self.prepare, self.own_files)
+
+    def has_other_data(self) -> bool:
+        """Whether the folder's data was prepared from other settings or files."""
+        return not self.is_prepared and self.data_record.contradicts(self.data)
+
+    @cached_property
+    def content(self) -> list[str]:
+        """The checksums of all that training starts from. Cached, as a corpus can be gigabytes."""
+        if not self.identity:
+            return []
+        starts = filter(Path.exists, [self.grow.output] if self.grow else [])
+        sentences = content_checksums(self.distill.output if self.distill else self.data)
+        return sentences + [f"{path.name} {crc32(path)}" for path in starts]
+
+
+# A plan depends on the data, so a run makes it again after downloading and preparing.
+Planner = Callable[[], Plan]
 
 
 def checksum(*files: Path, start: bytes = b"") -> str:

@@ -12,7 +12,7 @@ from ..corpus.folder import DataFolder
 from ..errors import ConfigError
 from .plan import Derivation, Evaluation, Plan, data_checksum
 from .settings import Settings
-from .training_flags import batch_flags, launcher, length_flags, method_flags, reverse
+from .training_flags import BUDGET, batch_flags, launcher, length_flags, method_flags, reverse
 from .words import Command, flag_names, last_flags, split_flags, user_dir_flags
 
 logger = logging.getLogger(__name__)
@@ -47,8 +47,8 @@ def vet_flags(settings: Settings, extra: Command) -> None:
         logger.warning(f"{flag} in GENERATE_FLAGS has no effect, as `deepnet translate` decodes")
 
 
-def plan_recipe(settings: Settings, root: Path, extra: Command) -> Plan:
-    """`extra` goes to fairseq-train. The training depends on the data, so plan again after that."""
+def plan_recipe(settings: Settings, root: Path, extra: Command, restart: bool = False) -> Plan:
+    """`extra` goes to fairseq-train."""
     folder, given = root / settings.model, settings.prepared_data
     data = Path(given).expanduser().resolve() if given else root / "data"
     method, extra = method_flags(settings), [*settings.train_flags, *extra]
@@ -61,7 +61,7 @@ def plan_recipe(settings: Settings, root: Path, extra: Command) -> Plan:
     train += ["--save-dir", str(folder / "checkpoints"), "--log-format", "simple"]
     train += ["--log-interval", "50"]
     train += [] if settings.monitor == "off" else ["--monitor-health", settings.monitor]
-    budget = ["tokens-per-update", str(settings.tokens_per_update)]
+    budget = [BUDGET, str(settings.tokens_per_update)]
     names = (n.replace("{pair}", p) for n in settings.downloads for p in settings.pairs or [""])
     other_models = split_flags(settings.generate_flags, "--path", "?")[0].get("--path") or ""
     return Plan(
@@ -86,6 +86,7 @@ def plan_recipe(settings: Settings, root: Path, extra: Command) -> Plan:
         is_prepared=bool(given),
         distill=distill,
         grow=grow,
+        restart=restart,
     )
 
 
@@ -151,7 +152,7 @@ def decoding_flags(settings: Settings) -> Command:
     flags = ["--beam", str(settings.beam), "--lenpen", settings.lenpen]
     flags += [] if settings.gpus else ["--cpu"]
     if given := split_flags(settings.generate_flags, "--max-len-a --max-len-b", "?")[0]:
-        # Users' recipes that give only one of the two count on this value for the other.
+        # A recipe that gives only one of the two gets this value for the other, not translate's.
         for flag, value in (("--max-len-a", "1.5"), ("--max-len-b", "10")):
             flags += [] if flag in given else [flag, value]
     return flags + split_flags(settings.generate_flags, f"--path {_WITHOUT_EFFECT}", "?")[1]
@@ -162,7 +163,7 @@ def _evaluations(
 ) -> list[Evaluation]:
     watched = "--hold-out-valid --hold-out-test --already-tokenized"
     prepare_flags = split_flags(settings.prepare_flags, watched, "*")[0]
-    # As for `deepnet prepare`, a set's name holds until the next one.
+    # In TEST, NAME=CORPUS starts a set, and the corpora before the first name are the set "test".
     names = [named[1] for spec in settings.test if (named := _NAMED_SET.fullmatch(spec))]
     if settings.test and not _NAMED_SET.fullmatch(settings.test[0]):
         names.insert(0, "test")

@@ -1,82 +1,63 @@
-"""What each stage was made from. A record is a file of the words that decided its result."""
+"""What each stage's output was made from."""
 
 import difflib
-import re
-import tempfile
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..errors import DeepnetError
 from ..files import write_text
-from .shell import Shell
 
 
 @dataclass(frozen=True)
-class Record:
-    """`words` are what `file` should hold. Under a dry `shell`, nothing is done or written.
+class StageRecord:
+    """A `file` that should hold the `settings` and then the `inputs`, a word on each line.
 
-    The file has a word on each line. Text that matches `harmless` is kept, but not compared.
+    An input is a file's checksum, or its size and date. All words are stored, but only those that
+    `significant` returns are compared. Paths are relative to `root`, so that a run can be moved.
     """
 
-    file: Path
-    words: list[str]
     root: Path
-    shell: Shell
-    harmless: str = ""
+    file: Path
+    settings: Sequence[str]
+    inputs: Sequence[str] = ()
+    significant: Callable[[list[str]], list[str]] = list
 
-    def _wanted(self) -> str:
-        # With relative paths, so that the folder can be moved.
-        return "\n".join(self.words).replace(str(self.root), ".").rstrip("\n")
+    def _text(self) -> str:
+        return "\n".join([*self.settings, *self.inputs]).replace(str(self.root), ".").rstrip("\n")
 
-    def saved(self) -> str:
-        return self.file.read_text(encoding="utf-8").rstrip("\n") if self.file.is_file() else ""
+    def saved(self) -> list[str]:
+        return self.file.read_text("utf-8").rstrip("\n").split("\n") if self.file.is_file() else []
 
-    def _old_and_new(self) -> list[list[str]]:
-        texts = self.saved(), self._wanted()
-        return [re.sub(self.harmless, "", text, flags=re.M).split("\n") for text in texts]
+    def _old_and_new(self) -> tuple[list[str], list[str]]:
+        return self.significant(self.saved()), self.significant(self._text().split("\n"))
 
     def matches(self) -> bool:
         old, new = self._old_and_new()
-        return self.file.is_file() and old == new
+        return old == new
 
-    def ends_with(self, words: list[str]) -> bool:
-        """Whether the saved words end in these, whatever comes before them."""
-        return self.saved().split("\n")[-len(words) :] == words
-
-    def write(self) -> None:
-        if not self.shell.is_dry:
-            write_text(self.file, f"{self._wanted()}\n")
-
-    def is_done(self, *outputs: Path) -> bool:
-        """Whether `outputs` were made from the words. If not, the record is deleted."""
-        if self.shell.is_dry:
-            return False
-        if is_done := self.matches() and all(map(Path.exists, outputs)):
-            self.shell.note(f"{outputs[0] if len(outputs) == 1 else 'downloads'} is up to date")
-        else:
-            self.file.unlink(missing_ok=True)
-        return is_done
+    def has_same_inputs(self) -> bool:
+        """Whatever the settings were."""
+        return self.saved()[-len(self.inputs) :] == list(self.inputs)
 
     def contradicts(self, folder: Path) -> bool:
         """Whether `folder` holds something that was made from other words."""
         return any(folder.glob("*")) and not self.matches()
 
-    def claim(self, folder: Path, restart: bool) -> None:
-        """Data and checkpoints are dear, so those of other settings are at most set aside."""
-        if self.contradicts(folder) and not self.shell.is_dry:
-            if not restart:
-                raise DeepnetError(self._difference(folder))
-            aside = tempfile.mkdtemp(prefix=f"{folder.name}.old-", dir=folder.parent)
-            self.shell.note(f"moved the old {folder} to {folder.replace(aside)}")
-        self.write()
+    def difference(self) -> str:
+        """The saved words (-) that differ from the present ones (+)."""
+        lines = list(difflib.unified_diff(*self._old_and_new(), n=1, lineterm=""))[2:]
+        return "\n".join(line for line in lines if not line.startswith("@@"))
 
-    def _difference(self, folder: Path) -> str:
-        if not self.file.exists():
-            return f"`deepnet run` didn't make {folder}; choose another --dir"
-        old, new = self._old_and_new()
-        lines = list(difflib.unified_diff(old, new, n=1, lineterm=""))[2:]
-        changes = "\n".join(line for line in lines if not line.startswith("@@"))
-        return (
-            f"{folder} was made with other settings or data (-) than these (+):\n{changes}\n"
-            "Add --restart to set it aside, or choose another --dir."
-        )
+    def write(self) -> None:
+        write_text(self.file, f"{self._text()}\n")
+
+
+def size_and_date(path: Path) -> str:
+    """A record's word for a file that is too large to read each time. Empty if it is gone."""
+    return f"{path.stat().st_size} {path.stat().st_mtime_ns}" if path.exists() else ""
+
+
+def keep_as_old(*files: Path) -> None:
+    """Rename those that exist to *.old."""
+    for file in filter(Path.exists, files):
+        file.replace(f"{file}.old")

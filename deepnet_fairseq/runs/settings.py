@@ -29,7 +29,7 @@ def _one(pattern: str, wanted: str, convert: Callable[[str], Any] = str) -> Any:
 Text = Annotated[str, _one(".*", "one line")]
 Count = Annotated[int, _one("[0-9]+", "a whole number", int)]
 Positive = Annotated[int, _one("0*[1-9][0-9]*", "a whole number above 0", int)]
-# As written, because a run's record of its settings is compared as text.
+# As written, because a run's records hold the words of its commands.
 Number = Annotated[str, _one(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?", "a number")]
 Subword = Annotated[str, _one("sentencepiece|subword-nmt", "sentencepiece or subword-nmt")]
 Monitoring = Annotated[str, _one("warn|stop|off", "warn, stop or off")]

@@ -1,4 +1,4 @@
-"""Running a run's commands, or printing them."""
+"""Running a run's commands."""
 
 import os
 import re
@@ -21,13 +21,17 @@ _MODEL = re.compile(rb"\| fairseq_cli\.train \| \w*\($")
 _ERROR = re.compile(rb"(?!.*ChildFailedError)(.*\berror|[\w.\[\]: ]*(Error|Exception)): \S")
 
 
+def command_line(command: list[str], source: Path | None = None, output: Path | None = None) -> str:
+    """`command < source > output`, quoted for a shell."""
+    ends = ((sign, path) for sign, path in (("<", source), (">", output)) if path)
+    return shlex.join(command) + "".join(f" {s} {shlex.quote(str(path))}" for s, path in ends)
+
+
 class Shell:
     """A quiet shell writes its commands' output only to their logs."""
 
-    def __init__(
-        self, is_dry: bool = False, is_quiet: bool = False, variables: dict[str, str] | None = None
-    ) -> None:
-        self.is_dry, self.is_quiet = is_dry, is_quiet
+    def __init__(self, is_quiet: bool = False, variables: dict[str, str] | None = None) -> None:
+        self.is_quiet = is_quiet
         self._child: subprocess.Popen[bytes] | None = None
         self._is_stopped = False
         self._environment = os.environ | {"PYTHONUNBUFFERED": "1"} | (variables or {})
@@ -49,12 +53,7 @@ class Shell:
         log: Path | None = None,
     ) -> None:
         """Run `command < source > output`. With a `log`, its other output is added to that."""
-        ends = ((sign, path) for sign, path in (("<", source), (">", output)) if path)
-        line = shlex.join(command) + "".join(f" {s} {shlex.quote(str(path))}" for s, path in ends)
-        if self.is_dry:
-            print(line)
-            return
-        self.note(f"+ {line}")
+        self.note(f"+ {command_line(command, source, output)}")
         with ExitStack() as stack:
             messages = subprocess.PIPE if log else sys.stderr
             streams: dict[str, Any] = {"stdout": messages, "stderr": subprocess.STDOUT}

@@ -1,6 +1,7 @@
 """The parts of a recipe's `fairseq-train` command."""
 
 import re
+from itertools import pairwise
 from pathlib import Path
 
 from ..corpus.folder import MANIFEST, DataFolder
@@ -8,12 +9,11 @@ from .settings import Settings, gpus_have_bfloat16
 from .words import Command, flag_names, split_flags
 
 _PRECISIONS = "--packed --bf16-autocast --amp --fp16 --memory-efficient-fp16"
-# The parts of a plan's identity, a word to a line, that change only speed, memory or rounding.
-SPEED_OPTIONS = (
-    f"^({'|'.join(_PRECISIONS.split())}|--checkpoint-activations"
-    r"|--fp16-no-flatten-grads|--(fp16-init-scale|compile-layers)(=.*|\n[\w.]+)?)\n"
-    r"|^deepnet_(?=adam$)"
-)
+# These change only speed, memory or rounding. The second kind may take a value.
+_SPEED_SWITCHES = {*_PRECISIONS.split(), "--checkpoint-activations", "--fp16-no-flatten-grads"}
+_SPEED_OPTIONS = ("--fp16-init-scale", "--compile-layers")
+# In a training's record, this word follows the last flag.
+BUDGET = "tokens-per-update"
 _NEED_FP16 = "--cpu-offload --fp32-reduce-scatter"
 # How an --arch of ours for translation starts. The table of them would load torch.
 _OUR_METHODS = (
@@ -25,6 +25,17 @@ _OUR_METHODS = (
 def reverse(pair: str) -> str:
     """The other direction."""
     return "-".join(pair.split("-")[::-1])
+
+
+def without_speed_options(words: list[str]) -> list[str]:
+    """Those words of a training's record that can't change when it resumes."""
+    kept = []
+    for before, word in pairwise(["", *words]):
+        is_value = before in _SPEED_OPTIONS and not word.startswith("-") and word != BUDGET
+        if not (is_value or word in _SPEED_SWITCHES or word.partition("=")[0] in _SPEED_OPTIONS):
+            # Either Adam resumes from the other's state.
+            kept.append("adam" if word == "deepnet_adam" else word)
+    return kept
 
 
 def method_flags(settings: Settings) -> Command:
@@ -80,7 +91,7 @@ def _precision(settings: Settings, given: Command) -> str:
     if names & set(_NEED_FP16.split()):
         return " --fp16"
     # Only our models take --monitor-health. Without it, this may be one of fairseq's.
-    arch = split_flags(tuple(given), "--arch", "?")[0]["--arch"]
+    arch = split_flags(given, "--arch", "?")[0]["--arch"]
     if settings.monitor == "off" and not re.match(_OUR_METHODS, arch):
         return " --fp16"
     return " --bf16-autocast" if gpus_have_bfloat16() else " --amp"

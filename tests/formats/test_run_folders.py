@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from support.commands import ROOT, load, refusal, run
 
-from deepnet_fairseq.runs import grid
+from deepnet_fairseq.runs.comparison import FORMAT_VERSION
 from deepnet_fairseq.runs.planning import plan_recipe
 from deepnet_fairseq.runs.recipe import Recipe, find_recipe
 
@@ -74,9 +74,9 @@ def test_a_comparison_is_finished_under_the_rules_that_it_began_with(stopped):
 
 
 def test_a_comparison_of_the_current_format_opens_and_a_newer_one_does_not(stopped):
-    settings = shutil.copy(HERE / f"v{grid.FORMAT_VERSION}/grid/settings.json", stopped / "grid")
+    settings = shutil.copy(HERE / f"v{FORMAT_VERSION}/grid/settings.json", stopped / "grid")
     assert "| prenorm | 9.4" in run(GRID, "--methods prenorm", cwd=stopped).stdout
-    Path(settings).write_text(json.dumps({"format": grid.FORMAT_VERSION + 1}))
+    Path(settings).write_text(json.dumps({"format": FORMAT_VERSION + 1}))
     assert "upgrade" in refusal(GRID, cwd=stopped)
 
 

@@ -1,22 +1,21 @@
 """From a recipe's name and a user's changes to a run."""
 
-import logging
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 
+from .legacy.folders import fitting_planner
+from .legacy.shell_recipe import checkout, read_shell_recipe
+from .plan import Planner
 from .planning import plan_recipe
 from .recipe import FILE_NAMES, Recipe, find_recipe
 from .run import Run
 from .settings import Settings
 from .shell import Shell
-from .shell_recipe import checkout, read_shell_recipe
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass
-class Request:
+class Invocation:
     """`overrides` are SETTING=VALUE words, and `extra` goes to fairseq-train."""
 
     name: str
@@ -48,16 +47,13 @@ class Request:
         return recipe
 
     def run(self, settings: Settings, renews_data: bool) -> Run:
-        """A folder that an earlier release of the recipe prepared goes on with its own data."""
-        run = self._run(settings)
-        if renews_data or not run.has_other_data():
-            return run
-        earlier = self._run(self.recipe(formerly=True).settings())
-        if earlier.has_other_data():
-            return run
-        logger.warning(f"{self._root} keeps its earlier data; `prepare --restart` renews it")
-        return earlier
+        """Unless it `renews_data`, a folder goes on with the data of an earlier release."""
+        planner = self._planner(settings)
+        if not renews_data:
+            planner = fitting_planner(
+                planner, lambda: self._planner(self.recipe(formerly=True).settings())
+            )
+        return Run(planner, None if self.is_dry else Shell())
 
-    def _run(self, settings: Settings) -> Run:
-        planner = partial(plan_recipe, settings, self._root, self.extra)
-        return Run(planner, Shell(is_dry=self.is_dry), self.restart)
+    def _planner(self, settings: Settings) -> Planner:
+        return partial(plan_recipe, settings, self._root, self.extra, self.restart)

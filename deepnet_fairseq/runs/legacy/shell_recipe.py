@@ -6,9 +6,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from ..errors import ConfigError
-from .recipe import Recipe, Values, find_recipe
-from .settings import LATER_SETTINGS
+from ...errors import ConfigError
+from ..recipe import Recipe, Values, find_recipe
+from ..settings import LATER_SETTINGS
 
 
 def checkout() -> Path | None:
@@ -22,7 +22,7 @@ def read_shell_recipe(
     """What the file exports holds from here on. `modes` are variables that it can read."""
     # Run folders have recorded paths that begin with $RECIPE_DIR as it was typed.
     folder = typed if Path(typed) == file.parent else file.parent
-    places = sys.executable, checkout() or Path(__file__).parents[2], root, folder, file.absolute()
+    places = sys.executable, checkout() or Path(__file__).parents[3], root, folder, file.absolute()
     script = ["bash", str(Path(__file__).with_suffix(".sh"))]
     arguments = [*map(str, places), *overrides]
     variables = {name.upper(): "yes" if is_on else "" for name, is_on in modes.items()}

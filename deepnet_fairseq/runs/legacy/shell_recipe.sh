@@ -41,7 +41,7 @@ flags() { setting "$@"; }
 # extends RECIPE declares the settings of a YAML recipe, and without a name the defaults.
 extends() {
   local lines
-  lines=$("$INTERPRETER" -m deepnet_fairseq.runs.shell_recipe "${1-}" "$RECIPE_DIR" "$DIR" \
+  lines=$("$INTERPRETER" -m deepnet_fairseq.runs.legacy.shell_recipe "${1-}" "$RECIPE_DIR" "$DIR" \
     "${SO_FAR[@]}" "${OVERRIDES[@]}")
   eval "$lines"
 }

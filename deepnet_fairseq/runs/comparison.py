@@ -19,6 +19,7 @@ from ..diagnostics import journal
 from ..errors import ConfigError, DataError, DivergenceError
 from ..files import locked, read_versioned, write_json
 from ..training import flags as training_flags
+from .legacy.folders import is_first_comparison, keep_first_length_cap
 from .plan import Evaluation, Plan, checksum
 from .results import RESULT, TRANSLATIONS
 from .run import Run
@@ -28,16 +29,14 @@ from .words import flag_names, user_dir_flags
 
 logger = logging.getLogger(__name__)
 
-# Format 1 gave each GPU a whole batch, and had this length cap. Its folders keep both rules.
 FORMAT_VERSION = 2
-_FIRST_CAP = "--max-len-a 2.0 --max-len-b 10"
 _OWN_FLAGS = ("--arch", "-a", "--seed", "--save-dir", "--encoder-layers", "--decoder-layers")
 _BUDGET_FLAGS = ("--max-update", "--max-epoch", "--max-tokens", "--batch-size", "--update-freq")
 
 
 @dataclass(frozen=True)
 class Cell:
-    """One run of the grid. `recipe` names a set of further flags."""
+    """One run of a comparison. `recipe` names a set of further flags."""
 
     method: str
     depth: str
@@ -50,7 +49,7 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Grid:
+class Comparison:
     """What all runs of one folder share."""
 
     folder: Path
@@ -85,7 +84,7 @@ class Grid:
         return [*own.split(), *self.flags, *self.recipes[cell.recipe]]
 
     def _vetted(self, cell: Cell) -> Namespace:
-        """The run's options. Mistakes in its flags show now, not hours into the grid."""
+        """The run's options. Mistakes in its flags show now, not hours later."""
         if taken := flag_names([*self.flags, *self.recipes[cell.recipe]]) & set(_OWN_FLAGS):
             raise ConfigError(f"{min(taken)} comes from --methods, --depths, --seeds and --out")
         args = training_flags.parse(self.data.path, self._flags(cell))
@@ -108,9 +107,8 @@ class Grid:
             **{f"recipe {name}": shlex.join(flags) for name, flags in self.recipes.items()},
         }
         saved = json.loads(path.read_bytes()) if path.exists() else {"format": FORMAT_VERSION}
-        if saved.setdefault("format", 1) == 1:
-            saved["length cap"] = _FIRST_CAP
-            wanted["length cap"] = wanted["length cap"] or _FIRST_CAP
+        if is_first_comparison(saved):
+            keep_first_length_cap(saved, wanted)
         elif path.exists():
             read_versioned(path, FORMAT_VERSION, dict, DataError)
         for name in saved.keys() & wanted.keys():
@@ -124,7 +122,7 @@ class Grid:
 
     def _plan(self, cell: Cell, args: Namespace, rules: dict[str, Any], gpus: int) -> Plan:
         folder, flags = self.folder.resolve() / cell.name, self._flags(cell)
-        if rules["format"] > 1 and "--distributed-world-size" not in flag_names(flags):
+        if not (is_first_comparison(rules) or "--distributed-world-size" in flag_names(flags)):
             # GPUs share out an update's batches, so that it is the same on any machine.
             passes, most = math.gcd(*args.update_freq), 1 if args.cpu else max(gpus, 1)
             workers = max(n for n in range(1, most + 1) if passes % n == 0)
@@ -184,7 +182,7 @@ def _outcome(plan: Plan, shell: Shell) -> dict[str, Any]:
     except DivergenceError:
         return {"state": "diverged"}
     (system,) = run.scores.values()
-    entries = journal.read(run.checkpoints / journal.JOURNAL)
+    entries = journal.read(plan.checkpoints / journal.JOURNAL)
     validations = [entry for entry in entries if entry["event"] == "validation"]
     last = validations[-1] if validations else {"state": "unjudged"}
     lines = plan.evaluations[0].output.read_bytes().split(b"\n")[:-1]

@@ -1,0 +1,1 @@
+"""What only recipes in bash, and the folders of earlier releases, need."""

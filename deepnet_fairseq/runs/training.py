@@ -1,0 +1,130 @@
+"""A run's stage `train`."""
+
+import logging
+
+from ..corpus.folder import MANIFEST
+from ..diagnostics import journal
+from ..errors import DeepnetError, DivergenceError
+from .plan import Plan, data_checksum
+from .records import StageRecord, keep_as_old
+from .shell import Shell
+from .stage import Stage, require
+from .teaching import Derive, Distill
+from .training_flags import without_speed_options
+
+logger = logging.getLogger(__name__)
+
+
+class Train(Stage):
+    """`record` says how far training has got. Three more say what the checkpoints belong to."""
+
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan, plan.train, plan.last_checkpoint)
+        length = [str(plan.max_update), str(plan.max_epoch)]
+        self.record = self._record("train.done", plan.identity + length)
+        self._settings = self._record("train.settings", plan.identity)
+
+    def _record(self, name: str, words: list[str]) -> StageRecord:
+        file = self.plan.folder / name
+        return StageRecord(self.plan.root, file, words, significant=without_speed_options)
+
+    def _data(self) -> StageRecord:
+        return self._record("train.data", [data_checksum(self.plan.data)])
+
+    def _content(self) -> StageRecord:
+        return self._record("train.content", self.plan.content)
+
+    def has_other_settings(self) -> bool:
+        return bool(self.plan.identity) and self._settings.contradicts(self.plan.checkpoints)
+
+    def was_on_other_data(self) -> bool:
+        return self._has_other_content() or not self._data().matches()
+
+    def _has_other_content(self) -> bool:
+        """Only files that are recorded and still there count, as users delete them for space."""
+        saved = dict(word.rpartition(" ")[::2] for word in self._content().saved())
+        present = (word.rpartition(" ")[::2] for word in self.plan.content)
+        return any(saved.get(name, crc) != crc for name, crc in present)
+
+    def _has_other_checkpoints(self) -> bool:
+        has_any = any(self.plan.checkpoints.glob("*"))
+        return self.has_other_settings() or (has_any and self._has_other_content())
+
+    def run(self, shell: Shell) -> None:
+        self._require_data_and_teachers()
+        if self.plan.is_first_node:
+            self._claim_checkpoints(shell)
+            super().run(shell)
+        # Only the first node keeps records. The others must come to its decision without it.
+        elif self._has_other_checkpoints() or (self.is_stale() and not self._is_finished()):
+            shell.call(self.command)
+
+    def _require_data_and_teachers(self) -> None:
+        plan = self.plan
+        require(plan.data / MANIFEST, "prepare")
+        for name, kind, given in (("grow", Derive, plan.grow), ("distill", Distill, plan.distill)):
+            if given:
+                require(given.output, name)
+                if kind(plan, given).is_stale():
+                    raise DeepnetError(f"{given.output} is out of date; run the stage {name} first")
+
+    def _claim_checkpoints(self, shell: Shell) -> None:
+        plan = self.plan
+        if plan.restart and self._has_other_checkpoints():
+            # First, or a kill would leave the old results under the new settings' records.
+            self._set_results_aside()
+        if plan.identity:
+            self._claim(self._settings, plan.checkpoints, shell)
+        if self._has_other_content():
+            self._claim(self._content(), plan.checkpoints, shell)
+        elif plan.content:
+            self._content().write()
+        self._data().write()
+
+    def _set_results_aside(self) -> None:
+        """No later stage may take the former model's average or translations for this one's."""
+        plan = self.plan
+        for record in plan.folder.glob("*.done"):
+            record.unlink()
+        if plan.average:
+            keep_as_old(plan.model)
+        for output in {*plan.folder.glob("*.hyp"), *(test.output for test in plan.evaluations)}:
+            keep_as_old(output, output.with_suffix(".score"), output.with_suffix(".json"))
+
+    def _make(self, shell: Shell) -> None:
+        from ..checkpoints import run_folder  # It loads torch, which a dry run doesn't need.
+
+        plan = self.plan
+        if plan.checkpoints.is_dir():
+            run_folder.repair(plan.checkpoints)
+        if not self._is_finished():
+            self._set_results_aside()
+            self._call_fairseq(shell)
+        if plan.monitor_may_stop and (stopped := plan.checkpoints / journal.STOPPED).is_file():
+            raise DeepnetError(f"the monitor stopped this run:\n{stopped.read_text().strip()}")
+        if plan.average:
+            run_folder.newest(plan.checkpoints, plan.average, delete_older=True)
+
+    def _call_fairseq(self, shell: Shell) -> None:
+        events = self.plan.checkpoints / journal.JOURNAL
+        start = events.stat().st_size if events.exists() else 0
+        try:
+            shell.call(self.command, log=self.plan.folder / "train.log")
+        except DeepnetError:
+            for entry in journal.read(events, start):
+                if entry["event"] == journal.DIVERGED:
+                    raise DivergenceError(
+                        f"training diverged after update {entry['update']}; lower LR, or "
+                        "add -- --steady"
+                    ) from None
+            raise
+
+    def _is_finished(self) -> bool:
+        """By the checkpoints. fairseq would add an update to a run that resumes at its limit."""
+        from ..checkpoints.run_folder import updates_done
+
+        limit, folder = self.plan.max_update, self.plan.checkpoints
+        done = updates_done(folder) if limit and folder.is_dir() else 0
+        if done > limit:
+            logger.warning(f"{folder} is at update {done}, already past {limit}")
+        return done >= limit > 0
