@@ -9,7 +9,7 @@ from pathlib import Path
 from ..errors import DataError
 from . import locations
 from .lines import Row, align
-from .reading.reader import Reader, read_sides
+from .reading.reader import Reader, read_parallel
 from .reading.records import Request, Role
 
 # A source and a target language, or the one language of a language model's text.
@@ -119,9 +119,7 @@ def read_corpus(corpus: Corpus, pair: Pair, reading: Reading, strict: bool) -> I
         return Reader(corpus[0], both, strict).rows()
     whole = Reading(encoding=reading.encoding)
     source, target = (_request((role,), pair, whole) for role in (Role.SOURCE, Role.REFERENCE))
-    files = read_sides([(corpus[0], source), *((path, target) for path in corpus[1:])])
-    sides = [side for file in files for side in file]
-    return align([side.texts for side in sides], [side.name for side in sides])
+    return read_parallel([(corpus[0], source), *((path, target) for path in corpus[1:])])[1]
 
 
 def read_text(corpus: Corpus, pair: Pair, reading: Reading, strict: bool) -> Iterator[Row | None]:

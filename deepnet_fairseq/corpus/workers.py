@@ -35,6 +35,12 @@ def progress(
     )
 
 
+def batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    """As `itertools.batched`, which needs Python 3.12."""
+    stream = iter(items)
+    return iter(lambda: list(islice(stream, size)), [])
+
+
 def map_batches(
     function: Callable[[list[Item]], Result],
     items: Iterable[Item],
@@ -43,8 +49,7 @@ def map_batches(
     total: int | None = None,
 ) -> Iterator[Result]:
     """`function` of each batch of `items`."""
-    stream = iter(items)
-    batches = iter(lambda: list(islice(stream, _BATCH_ITEMS)), [])
+    batches = batched(items, _BATCH_ITEMS)
     head = list(islice(batches, 2))
     results: Iterator[tuple[int, Result]]
     if workers == 1 or len(head) < 2:

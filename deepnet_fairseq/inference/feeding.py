@@ -14,6 +14,7 @@ from typing import NamedTuple
 from ..corpus.locations import STANDARD_INPUT, display_name, is_pipe, open_bytes
 from ..corpus.reading.reader import Reader
 from ..corpus.reading.records import Request
+from ..corpus.workers import batched
 
 Line = tuple[int, str]
 
@@ -34,21 +35,17 @@ def windows(
 ) -> Iterator[list[Line]]:
     """Full windows from a file, and from a pipe whatever has come."""
     if shard.total > 1:
-        return _of_size(_shard_lines(path, request, shard), WINDOW_LINES)
+        return batched(_shard_lines(path, request, shard), WINDOW_LINES)
     if not is_pipe(path):
-        return _of_size(_lines(path, request), WINDOW_LINES)
-    # A seed would not repeat a result that depended on the pipe's timing.
+        return batched(_lines(path, request), WINDOW_LINES)
     lines = _lines(path, request)
-    return _of_size(lines, 1) if draws_by_batch else _as_they_come(lines)
+    # If random draws depend on the batch, the pipe's timing would keep a seed from repeating them.
+    return batched(lines, 1) if draws_by_batch else _as_they_come(lines)
 
 
 def _lines(path: Path, request: Request) -> Iterator[Line]:
     rows = filter(None, Reader(path, request).rows())
     return ((number, row[0]) for number, row in enumerate(rows, 1))
-
-
-def _of_size(lines: Iterator[Line], size: int) -> Iterator[list[Line]]:
-    return iter(lambda: list(islice(lines, size)), [])
 
 
 def _shard_lines(path: Path, request: Request, shard: Shard) -> Iterator[Line]:
@@ -60,7 +57,7 @@ def _shard_lines(path: Path, request: Request, shard: Shard) -> Iterator[Line]:
                 shutil.copyfileobj(stream, file)
             yield from _shard_lines(copy, request, shard)
         return
-    # The second reading will say all that the first would.
+    # The second reading gives the same warnings.
     logging.disable(logging.WARNING)
     try:
         count = sum(1 for _ in _lines(path, request))

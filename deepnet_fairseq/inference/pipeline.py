@@ -9,6 +9,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from ..corpus.binarize import piece_ids
+from ..corpus.workers import batched
 from ..errors import DeepnetError, is_out_of_memory
 from .locating import StoredModel
 from .search import Decoding, Hypothesis, Languages, Sentence
@@ -100,7 +101,7 @@ class Pipeline:
 
     def _parts(self, ids: list[int], number: int) -> list[Sentence]:
         """As many as the model's length limit needs."""
-        parts = [ids[start : start + self._longest] for start in range(0, len(ids), self._longest)]
+        parts = list(batched(ids, self._longest))
         if len(parts) > 1:
             logger.warning(
                 f"line {number} has {len(ids)} tokens, over the model's limit of "

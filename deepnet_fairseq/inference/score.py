@@ -11,9 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from ..corpus import languages
-from ..corpus.lines import align
 from ..corpus.locations import STANDARD_INPUT
-from ..corpus.reading.reader import read_sides
+from ..corpus.reading.reader import read_parallel
 from ..corpus.reading.records import Request, Role
 from ..corpus.words import Moses
 from ..errors import ConfigError, DataError
@@ -167,13 +166,11 @@ def _read(
         of_references, roles=(Role.HYPOTHESIS,), columns=how.system_columns, flag="--hyp-columns"
     )
     own = {path.resolve() for path in references}
-    files = read_sides(
+    by_file, rows = read_parallel(
         [(path, replace(of_systems, holds_references=path.resolve() in own)) for path in systems]
         + [(path, of_references) for path in references]
     )
-    sides = [side for file in files for side in file]
-    names = [side.name for file in files[: len(systems)] for side in file]
-    rows = align([side.texts for side in sides], [side.name for side in sides])
+    names = list(chain(*by_file[: len(systems)]))
     columns: list[Corpus] = list(zip(*rows, strict=True))
     outputs, refs = columns[: len(names)], columns[len(names) :]
     if not any(line.strip() for ref in refs for line in ref):

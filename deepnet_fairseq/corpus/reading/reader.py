@@ -1,14 +1,13 @@
 """Rows of text from a file in any format, or from several parallel ones."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain, islice, repeat, tee
 from operator import itemgetter
 from pathlib import Path
-from typing import NamedTuple
 
 from ...errors import DataError
-from ..lines import Row
+from ..lines import Row, align
 from ..locations import display_name, open_bytes
 from . import headings
 from .columns import AbsentColumnError
@@ -19,13 +18,6 @@ from .records import Request, Table
 from .sgml import DocumentOrder
 
 logger = logging.getLogger(__name__)
-
-
-class Side(NamedTuple):
-    """One column of one file."""
-
-    name: str
-    texts: Iterable[str]
 
 
 class Reader:
@@ -107,15 +99,15 @@ class Reader:
                 )
 
 
-def read_sides(files: Sequence[tuple[Path, Request]]) -> list[list[Side]]:
-    """Each file's chosen columns, which are to be read in step."""
-    order, found = DocumentOrder(), []
+def read_parallel(files: Sequence[tuple[Path, Request]]) -> tuple[list[list[str]], Iterator[Row]]:
+    """The names of each file's chosen columns, and rows of one text from each of them."""
+    order, names = DocumentOrder(), []
+    columns: list[Iterator[str]] = []
     for path, request in files:
         reader, name = Reader(path, request, order=order), display_name(path)
         rows = filter(None, reader.rows())
         first = list(islice(rows, 1))
-        names = [f"{name}:{column}" for column in reader.chosen]
-        names = names if len(names) > 1 else [name]
-        copies = tee(chain(first, rows), len(names))
-        found.append([Side(n, map(itemgetter(i), copies[i])) for i, n in enumerate(names)])
-    return found
+        names.append([f"{name}:{c}" for c in reader.chosen] if len(reader.chosen) > 1 else [name])
+        copies = tee(chain(first, rows), len(names[-1]))
+        columns += (map(itemgetter(place), copy) for place, copy in enumerate(copies))
+    return names, align(columns, list(chain(*names)))
