@@ -2,12 +2,11 @@
 
 import argparse
 from pathlib import Path
-from typing import Any
 
 from ..corpus.adopt import Adoption, adopt
 from ..corpus.sources import Reading
 from ..errors import ConfigError
-from .corpora import add_files, by_language, named_sets, report
+from .corpora import CORPORA, add_files, by_language, named_sets, report
 from .options import add_encoding, language
 
 
@@ -27,9 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "The sets before tokenisation, named as for `deepnet prepare`, with a NAME such as test1. "
         "Any other set is restored from its ids.",
     )
-    corpora: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
-    raw.add_argument("--valid", metavar="[NAME=]CORPUS", **corpora)
-    raw.add_argument("--test", metavar="[NAME=]CORPUS", **corpora)
+    raw.add_argument("--valid", metavar="[NAME=]CORPUS", **CORPORA)
+    raw.add_argument("--test", metavar="[NAME=]CORPUS", **CORPORA)
     add_encoding(raw)
 
 

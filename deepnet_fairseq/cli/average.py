@@ -8,7 +8,7 @@ from ..checkpoints.average import average, select
 from ..errors import ConfigError
 from .options import add_output, positive
 
-logger = logging.getLogger("deepnet_fairseq.checkpoints")
+logger = logging.getLogger(__name__)
 
 _KINDS = {
     "epoch": "the last N checkpointE.pt",

@@ -13,7 +13,7 @@ from ..runs import results, summary
 from ..runs.comparison import Cell, Comparison
 from . import options
 
-logger = logging.getLogger("deepnet_fairseq.runs")
+logger = logging.getLogger(__name__)
 
 parse = options.parse_with_fairseq_flags
 

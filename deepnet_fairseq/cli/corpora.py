@@ -11,6 +11,8 @@ from ..corpus.given import Files
 from ..errors import ConfigError
 
 _NAMED = re.compile(r"([\w-]+)=(.+)", re.S)
+# For a flag that takes corpora, and can be repeated.
+CORPORA: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
 
 
 def add_files(parser: argparse._ActionsContainer, flag: str, what: str, **options: Any) -> None:

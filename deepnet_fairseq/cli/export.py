@@ -11,7 +11,7 @@ from ..export.exporter import Exporter, input_files
 from ..files import require_other_file
 from .options import add_output, add_user_dir
 
-logger = logging.getLogger("deepnet_fairseq.export")
+logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

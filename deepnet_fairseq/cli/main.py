@@ -94,7 +94,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run one subcommand, and return its exit status."""
     name, module, args = parse_command(list(sys.argv[1:] if argv is None else argv), warn=True)
     logging.basicConfig(format="%(message)s", level=logging.WARNING, stream=sys.stderr, force=True)
-    for package in ("corpus", "checkpoints", "inference", "export", "diagnostics", "runs"):
+    for package in ("corpus", "checkpoints", "inference", "export", "diagnostics", "runs", "cli"):
         logging.getLogger(f"deepnet_fairseq.{package}").setLevel(logging.INFO)
     # As an exception, a scheduler's SIGTERM lets unfinished files be removed.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))

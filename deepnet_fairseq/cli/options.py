@@ -107,7 +107,7 @@ def add_encoding(parser: argparse._ActionsContainer) -> None:
 
 
 def add_length_cap(parser: argparse.ArgumentParser) -> None:
-    """Both are None unless given, as the default cap is no A and B."""
+    """Both are None unless given, as no A and B give the default cap."""
     cap = parser.add_argument_group(
         "length cap",
         "A translation ends after 200 tokens, or twice its source plus 10 if that is more. With "

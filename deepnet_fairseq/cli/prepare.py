@@ -15,7 +15,7 @@ from ..corpus.vocabulary import Vocabulary
 from ..corpus.workers import available_cores
 from ..errors import ConfigError
 from ..models.config import flag
-from .corpora import add_files, by_language, named_sets, report
+from .corpora import CORPORA, add_files, by_language, named_sets, report
 from .options import add_encoding, add_output, columns, language, positive
 
 _MODEL_OPTIONS = ("subword", "vocab_size")
@@ -56,7 +56,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "of TSV, CSV, JSON Lines, Parquet, TMX, XLIFF or WMT XML. Files may be compressed, and "
         "paths may lead into a zip or tar archive. Corpora of one set are joined.",
     ).add_argument
-    corpora: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
     add("--source-lang", "-s", type=language)
     add("--target-lang", "-t", type=language)
     add("--lang-pairs", type=_pair, nargs="+", help="instead: each replaces {pair} in the paths")
@@ -66,9 +65,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="monolingual text: for a language model, or with --target-lang for back-translation",
     )
-    add("--train", metavar="CORPUS", **corpora)
-    add("--valid", metavar="CORPUS", **corpora)
-    add("--test", metavar="[NAME=]CORPUS", **corpora)
+    add("--train", metavar="CORPUS", **CORPORA)
+    add("--valid", metavar="CORPUS", **CORPORA)
+    add("--test", metavar="[NAME=]CORPUS", **CORPORA)
     add("--hold-out-valid", type=positive, metavar="N", help="take N pairs out of --train")
     add("--hold-out-test", type=positive, metavar="N", help="take N pairs out of --train")
     add(

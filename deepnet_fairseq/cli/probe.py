@@ -12,7 +12,7 @@ from ..diagnostics.risk import reading
 from ..files import write_json
 from . import options
 
-logger = logging.getLogger("deepnet_fairseq.diagnostics")
+logger = logging.getLogger(__name__)
 
 parse = options.parse_with_fairseq_flags
 

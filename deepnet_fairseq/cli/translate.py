@@ -20,11 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--data", type=Path, help="the folder that a checkpoint was trained on")
     add_decoding(parser)
-    add(
-        "--already-tokenized",
-        action="store_true",
-        help="read and write Moses-style tokens",
-    )
+    add("--already-tokenized", action="store_true", help="read and write Moses-style tokens")
     add("--nbest", type=positive, metavar="N", help="print N rows for each: LINE, SCORE and TEXT")
     group = parser.add_argument_group("input")
     add = group.add_argument
@@ -47,7 +43,7 @@ def run(args: argparse.Namespace) -> None:
     if not exists(args.input):
         raise missing(args.input)
     options = translator_options(args) | {"already_tokenized": args.already_tokenized}
-    # The pipeline takes numbered lines, so that a shard's samples and warnings are the whole's.
+    # The pipeline takes numbered lines, so a shard samples and warns as the whole input would.
     pipeline = Translator(args.checkpoints, args.data, **options)._pipeline
     engine = pipeline.engine
     request = Request((Role.SOURCE,), *engine.languages, args.columns, encoding=args.encoding)

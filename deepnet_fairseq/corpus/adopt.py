@@ -10,7 +10,7 @@ from ..errors import ConfigError, DataError
 from ..files import crc32, staged
 from . import fitting, raw_sets
 from .datasets import LOST, BinarizedSet, find_prefixes, open_set
-from .folder import MANIFEST, DataFolder, ExtendedManifest, is_training_set, write_raw
+from .folder import MANIFEST, DataFolder, Manifest, is_training_set, write_raw
 from .given import Files, GivenModels, load_dictionary, read_model
 from .lines import Row
 from .sources import Reading, find_corpora, find_texts
@@ -49,7 +49,7 @@ def adopt(path: Path, adoption: Adoption) -> DataFolder:
         dictionaries = {code: load_dictionary(file) for code, file in files.items()}
         sets = [open_set(*key, sides, dictionaries) for key, sides in prefixes.items()]
         models = GivenModels.read(adoption.models, list(files))
-        manifest = ExtendedManifest(models.subword, models.joint, False, list(files))
+        manifest = Manifest(models.subword, models.joint, False, list(files))
         added = DataFolder(Path(scratch), manifest)
         for code, file in files.items():
             added.model_path(code).write_bytes(models.contents[None if models.joint else code])
@@ -58,7 +58,7 @@ def adopt(path: Path, adoption: Adoption) -> DataFolder:
         for each in sets:
             for text in each.sides.values():
                 manifest.count(each.pair, each.name, len(each), text.tokens, text.count_unknown())
-        _fit(added, manifest, sets, adoption)
+        _fit(added, sets, adoption)
         _add_raw_sets(added, path, sets, adoption, former)
         manifest.adopted = _move_in(added, path, former)
     (folder := DataFolder(path, manifest)).save_manifest()
@@ -69,45 +69,40 @@ def adopt(path: Path, adoption: Adoption) -> DataFolder:
     return folder
 
 
-def _former_adoption(path: Path) -> ExtendedManifest | None:
+def _former_adoption(path: Path) -> Manifest:
+    """Without one, an empty manifest, which claims no file."""
     if not (path / MANIFEST).exists():
-        return None
+        return Manifest("", False, False, [])
     manifest = DataFolder.open(path).manifest
-    if not isinstance(manifest, ExtendedManifest) or manifest.adopted is None:
+    if manifest.adopted is None:
         raise DataError(f"{path} is from `deepnet prepare`, and every command takes it as it is")
     return manifest
 
 
-def _is_ours(file: Path, path: Path, former: ExtendedManifest | None) -> bool:
+def _is_ours(file: Path, path: Path, former: Manifest) -> bool:
     """Whether an earlier adoption wrote it, and nobody has edited it since."""
-    sums = (former and former.adopted) or {}
+    sums = former.adopted or {}
     return file.is_file() and sums.get(file.relative_to(path).as_posix()) == crc32(file)
 
 
-def _fit(
-    added: DataFolder, manifest: ExtendedManifest, sets: list[BinarizedSet], adoption: Adoption
-) -> None:
+def _fit(added: DataFolder, sets: list[BinarizedSet], adoption: Adoption) -> None:
     """Set the manifest's tokenisers and casing by the text, and check the whole against it."""
-    samples, sentences = {}, []
+    manifest, samples, sentences = added.manifest, {}, []
     for language in manifest.languages:
         if texts := [each.sides[language] for each in sets if language in each.sides]:
             samples[language] = fitting.sample_pieces(texts)
-            model = added.model_type(added.model_path(language))
+            model = added.model(language)
             words = list(map(model.decode, samples[language]))
             manifest.set_splitting(language, fitting.infer_splitting(words, model))
             sentences += words
     stated = adoption.lowercase
-    manifest.lowercase = fitting.is_lowercased(sentences) if stated is None else stated
+    manifest.lowercase = " ".join(sentences).islower() if stated is None else stated
     for language, sample in samples.items():
         fitting.check_language(added, language, sample, adoption.force)
 
 
 def _add_raw_sets(
-    added: DataFolder,
-    path: Path,
-    sets: list[BinarizedSet],
-    adoption: Adoption,
-    former: ExtendedManifest | None,
+    added: DataFolder, path: Path, sets: list[BinarizedSet], adoption: Adoption, former: Manifest
 ) -> None:
     scored = [each for each in sets if not is_training_set(each.name) and len(each.pair) == 2]
     for name in adoption.raw.keys() - (names := {each.name for each in scored}):
@@ -115,7 +110,7 @@ def _add_raw_sets(
         raise ConfigError(f"{path} has no set {name} to translate; it has {known}")
     for each in scored:
         pair, files = "-".join(each.pair), raw_sets.files_in(path, each)
-        before = former.pairs.get(pair, {}).get("splits", {}).get(each.name, {}) if former else {}
+        before = former.pairs.get(pair, {}).get("splits", {}).get(each.name, {})
         is_stand_in = before.get("restored") and all(_is_ours(f, path, former) for f in files)
         if each.name in adoption.raw:
             rows = raw_sets.checked(_given_rows(each, adoption), each, added, adoption.force)
@@ -145,7 +140,7 @@ def _given_rows(binarized: BinarizedSet, adoption: Adoption) -> list[Row]:
     return read_whole(corpora, binarized.pair, adoption.reading, only_source)
 
 
-def _move_in(added: DataFolder, path: Path, former: ExtendedManifest | None) -> dict[str, str]:
+def _move_in(added: DataFolder, path: Path, former: Manifest) -> dict[str, str]:
     """Replaces only what an earlier adoption wrote. Returns the checksums of the files of ours."""
     models = set(map(added.model_path, added.manifest.languages))
     new = {}
@@ -158,7 +153,7 @@ def _move_in(added: DataFolder, path: Path, former: ExtendedManifest | None) -> 
     for name, file in new.items():
         with staged(path / name) as partial:
             shutil.copyfile(file, partial)
-    for name in ((former and former.adopted) or {}).keys() - new.keys():
+    for name in (former.adopted or {}).keys() - new.keys():
         if _is_ours(path / name, path, former):
             (path / name).unlink()
     return {name: crc32(file) for name, file in new.items()}

@@ -4,6 +4,7 @@ The files equal those of `fairseq-preprocess`, which shows no progress and reads
 """
 
 from collections import Counter
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
@@ -37,18 +38,17 @@ def _batch_ids(dictionary: Dictionary, lines: list[str]) -> tuple[np.ndarray, li
 
 
 def binarize(
-    text: Path, lines: int, dictionary: Dictionary, prefix: Path, workers: int
+    lines: Iterable[str], size: int, dictionary: Dictionary, prefix: Path, workers: int
 ) -> tuple[int, int]:
     """Write `prefix`.bin and .idx. Returns the numbers of tokens and of unknown tokens."""
     builder = indexed_dataset.make_builder(f"{prefix}.bin", "mmap", vocab_size=len(dictionary))
     tokens = unknown = 0
     to_ids = partial(_batch_ids, dictionary)
-    with text.open(encoding="utf-8", newline="\n") as file:
-        for ids, lengths in map_batches(to_ids, file, workers, f"binarising {prefix.name}", lines):
-            for sentence in torch.from_numpy(ids).split(lengths):
-                builder.add_item(sentence)
-            tokens += len(ids)
-            unknown += int((ids == dictionary.unk()).sum())
+    for ids, lengths in map_batches(to_ids, lines, workers, f"binarising {prefix.name}", size):
+        for sentence in torch.from_numpy(ids).split(lengths):
+            builder.add_item(sentence)
+        tokens += len(ids)
+        unknown += int((ids == dictionary.unk()).sum())
     builder.finalize(f"{prefix}.idx")
     return tokens, unknown
 

@@ -54,11 +54,8 @@ def _filter(limits: Limits, rows: list[Row | None]) -> tuple[str, bytes, Counter
     lines, keys = [], []
     dropped: Counter[str] = Counter()
     for row in rows:
-        if row is None:
-            dropped["stray_tab"] += 1
-            continue
-        sides = list(map(normalize, row))
-        if rule := _broken_rule(sides, limits):
+        sides = list(map(normalize, row or ()))
+        if rule := "stray_tab" if row is None else _broken_rule(sides, limits):
             dropped[rule] += 1
         else:
             lines.append("\t".join(sides) + "\n")
@@ -73,7 +70,7 @@ class TrainingPairs:
         self, name: str, rows: Iterable[Row | None], limits: Limits, scratch: Path, workers: int
     ) -> None:
         self.name = name
-        self.dropped = dict.fromkeys(RULES, 0)
+        self.dropped = Counter(dict.fromkeys(RULES, 0))
         self._text_path = scratch / f"screened.{name}"
         self._keys_path = scratch / f"keys.{name}"
         batches = map_batches(partial(_filter, limits), rows, workers, f"reading {name}")
@@ -81,11 +78,10 @@ class TrainingPairs:
             for lines, key_bytes, dropped in batches:
                 text.write(lines.encode())
                 keys.write(key_bytes)
-                for rule, number in dropped.items():
-                    self.dropped[rule] += number
+                self.dropped.update(dropped)
         hashes = self._keys()[:, 2].copy()
         self._kept = np.ones(len(hashes), dtype=bool)
-        self.read = len(hashes) + sum(self.dropped.values())
+        self.read = len(hashes) + self.dropped.total()
         if not limits.keep_duplicates:
             repeated = np.ones_like(self._kept)
             repeated[np.unique(hashes, return_index=True)[1]] = False

@@ -65,17 +65,12 @@ def infer_splitting(sentences: Sequence[str], model: SubwordModel) -> Splitting:
     return Splitting.of_words(" ".join(sentences).split())
 
 
-def is_lowercased(sentences: Sequence[str]) -> bool:
-    return " ".join(sentences).islower()
-
-
 def check_language(folder: DataFolder, language: str, sample: list[str], force: bool) -> None:
     """First the subword model alone, and then the whole way from raw text."""
     if not sample:
         logger.warning(f"the subword model is unchecked for {language}: all its text has <unk>")
         return
-    model = folder.model_type(folder.model_path(language))
-    segmenter = folder.segmenter(language)
+    model, segmenter = folder.model(language), folder.segmenter(language)
 
     def again(decode: Callable[[str], str], encode: Callable[[str], str]) -> Difference:
         return compare(sample, [encode(decode(pieces)) for pieces in sample])

@@ -35,6 +35,20 @@ class Manifest:
     pairs: dict[str, dict[str, Any]] = field(default_factory=dict)
     # The longer side's tokens, summed over the pairs.
     train_tokens: int = 0
+    # The `Splitting` of each language that has another than its subword model implies.
+    tokenizers: dict[str, dict[str, bool]] = field(default_factory=dict)
+    # The checksums of the files that `deepnet adopt` added. None if `prepare` made the folder.
+    adopted: dict[str, str] | None = None
+
+    @property
+    def format(self) -> int:
+        """The lowest that can hold it, as runs and comparisons record the file's content."""
+        return FORMAT_VERSION if self.tokenizers or self.adopted is not None else 1
+
+    def stored(self) -> dict[str, Any]:
+        """The fields that its format has."""
+        later = ("tokenizers", "adopted") if self.format == 1 else ()
+        return {name: value for name, value in asdict(self).items() if name not in later}
 
     def count(self, pair: Iterable[str], name: str, size: int, tokens: int, unknown: int) -> None:
         """Enter the next side of a set."""
@@ -47,35 +61,16 @@ class Manifest:
 
     def without_raw_text(self) -> dict[str, Any]:
         """All but what changes when an adopted folder is given its raw sets."""
-        facts = asdict(self)
+        facts = self.stored()
         facts.pop("adopted", None)
         for pair in facts["pairs"].values():
             for sizes in pair["splits"].values():
                 sizes.pop("restored", None)
         return facts
 
-
-@dataclass
-class ExtendedManifest(Manifest):
-    """Format 2. Other folders stay in format 1, as runs and comparisons record its content."""
-
-    # The `Splitting` of each language that has another than its subword model implies.
-    tokenizers: dict[str, dict[str, bool]] = field(default_factory=dict)
-    # The checksums of the files that `deepnet adopt` added. None if `prepare` made the folder.
-    adopted: dict[str, str] | None = None
-
     def set_splitting(self, language: str, splitting: Splitting) -> None:
         if splitting != Splitting(SUBWORD_MODELS[self.subword].needs_words):
             self.tokenizers[language] = asdict(splitting)
-
-    def in_lowest_format(self) -> Manifest:
-        if self.tokenizers or self.adopted is not None:
-            return self
-        return Manifest(**{name: getattr(self, name) for name in Manifest.__dataclass_fields__})
-
-
-def _manifest(**saved: Any) -> Manifest:
-    return ExtendedManifest(**saved).in_lowest_format()
 
 
 class Segmenter:
@@ -106,15 +101,10 @@ class DataFolder:
             if any(path.glob("*.idx")):
                 remedy = f"run `deepnet adopt {path} --subword-model FILE` once"
             raise DataError(f"{path} has no {MANIFEST}; {remedy}")
-        return cls(path, read_versioned(file, FORMAT_VERSION, _manifest, DataError))
+        return cls(path, read_versioned(file, FORMAT_VERSION, Manifest, DataError))
 
     def save_manifest(self) -> None:
-        version = FORMAT_VERSION if isinstance(self.manifest, ExtendedManifest) else 1
-        write_json(self.path / MANIFEST, {"format": version, **asdict(self.manifest)})
-
-    @property
-    def tokenizers(self) -> dict[str, dict[str, bool]]:
-        return self.manifest.tokenizers if isinstance(self.manifest, ExtendedManifest) else {}
+        write_json(self.path / MANIFEST, {"format": self.manifest.format, **self.manifest.stored()})
 
     @property
     def model_type(self) -> type[SubwordModel]:
@@ -134,13 +124,15 @@ class DataFolder:
         owner = None if self.manifest.joint else self._vocabulary_language(language)
         return self.path / self.model_type.file_name(owner)
 
+    def model(self, language: str) -> SubwordModel:
+        return self.model_type(self.model_path(language))
+
     def dictionary_path(self, language: str) -> Path:
         return self.path / f"dict.{self._vocabulary_language(language)}.txt"
 
     def splitting(self, language: str) -> Splitting:
-        return Splitting(
-            **self.tokenizers.get(language, {"splits_words": self.model_type.needs_words})
-        )
+        implied = {"splits_words": self.model_type.needs_words}
+        return Splitting(**self.manifest.tokenizers.get(language, implied))
 
     @property
     def tokenizes(self) -> bool:
@@ -152,8 +144,13 @@ class DataFolder:
         return Tokenizer(language, splitting, self.manifest.lowercase)
 
     def segmenter(self, language: str, tokenized: bool = False) -> Segmenter:
-        model = self.model_type(self.model_path(language))
-        return Segmenter(model, self.tokenizer(language, tokenized))
+        return Segmenter(self.model(language), self.tokenizer(language, tokenized))
+
+
+def require_unused(out: Path) -> None:
+    """A new data folder never replaces anything."""
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise DataError(f"{out} already exists; remove it or choose another --out")
 
 
 def write_raw(folder: Path, stem: str, rows: Iterable[tuple[str, ...]]) -> None:

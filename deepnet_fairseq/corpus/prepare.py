@@ -10,11 +10,10 @@ from pathlib import Path
 
 from fairseq.data import Dictionary
 
-from ..errors import DataError
 from ..files import staged
 from .binarize import binarize, lines_longer_than
-from .folder import DataFolder, Manifest, write_raw
-from .lines import Row
+from .folder import DataFolder, Manifest, require_unused, write_raw
+from .lines import Row, own_lines
 from .splits import Inputs, Split, make_splits
 from .subwords import SubwordModel
 from .text import normalize
@@ -42,8 +41,7 @@ def prepare(
     inputs: Inputs, vocabulary: Vocabulary | DataFolder, out: Path, workers: int
 ) -> Manifest:
     """Write the folder `out`, with a new vocabulary, a user's own, or another folder's."""
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise DataError(f"{out} already exists; remove it or choose another --out")
+    require_unused(out)
     _warn_of_no_validation(inputs)
     languages = list(dict.fromkeys(language for pair in inputs.corpora for language in pair))
     with staged(out) as path:
@@ -139,13 +137,9 @@ def _segment(folder: DataFolder, texts: list[_Text], workers: int) -> dict[str, 
     """Replace each text by its pieces. Returns each language's piece counts in training."""
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for text in texts:
-        encode = partial(_encode, folder.model_type(folder.model_path(text.language)))
-        label = f"segmenting {text.path.name}"
-        with (
-            staged(text.path) as segmented,
-            segmented.open("wb") as output,
-            text.path.open(encoding="utf-8", newline="\n") as lines,
-        ):
+        encode = partial(_encode, folder.model(text.language))
+        lines, label = own_lines(text.path), f"segmenting {text.path.name}"
+        with staged(text.path) as segmented, segmented.open("wb") as output:
             for pieces, found in map_batches(encode, lines, workers, label, text.split.size):
                 output.write(pieces)
                 if text.split.name == "train":
@@ -158,6 +152,6 @@ def _binarize(folder: DataFolder, texts: list[_Text], workers: int) -> None:
         split = text.split
         dictionary = Dictionary.load(str(folder.dictionary_path(text.language)))
         prefix = folder.path / text.path.name
-        tokens, unknown = binarize(text.path, split.size, dictionary, prefix, workers)
+        tokens, unknown = binarize(own_lines(text.path), split.size, dictionary, prefix, workers)
         text.path.unlink()
         folder.manifest.count(split.pair, split.name, split.size, tokens, unknown)

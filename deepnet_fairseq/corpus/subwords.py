@@ -6,11 +6,12 @@ import random
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from ..errors import DataError
 from .codes import read_codes
+from .lines import own_lines
 from .text import on_one_line
 from .workers import progress
 
@@ -23,12 +24,6 @@ _LONGEST_LINE_BYTES = 1 << 20
 # It also ignores the spelling of its own symbols, and any line with U+2585.
 _RESERVED = re.compile("(?<=<)(?=unk>|/?s>)|\u2585")
 _BYTE_PIECES = re.compile(r"(?<!\S)(?:<0x[0-9A-F]{2}>(?: |$))+")
-
-
-def _lines(paths: Sequence[Path]) -> Iterator[str]:
-    for path in paths:
-        with path.open(encoding="utf-8", newline="\n") as file:
-            yield from file
 
 
 class SubwordModel:
@@ -85,7 +80,7 @@ class SentencePiece(SubwordModel):
 
         share = SENTENCEPIECE_SAMPLE_BYTES / sum(path.stat().st_size for path in texts)
         rng = random.Random(1)
-        sample = (line[:-1] for line in _lines(texts) if rng.random() < share)
+        sample = (line[:-1] for line in own_lines(*texts) if rng.random() < share)
         model = io.BytesIO()
         try:
             sentencepiece.SentencePieceTrainer.train(
@@ -149,7 +144,7 @@ class SubwordNmt(SubwordModel):
 
         words: Counter[str] = Counter()
         with progress("counting words") as bar:
-            for line in _lines(texts):
+            for line in own_lines(*texts):
                 words.update(line.split())
                 bar.update()
                 if len(words) > 16 * BPE_WORD_TYPES:

@@ -36,7 +36,7 @@ def word_count(sentence: str) -> float:
 def base_language(code: str) -> str:
     """The code without its region, and with "zh" for "cmn", "zho" and "yue".
 
-    A data folder's words were split by this, so it can't learn the spellings of `languages`.
+    It chooses the tokeniser of existing data folders, so it must never learn further spellings.
     """
     base = re.split("[-_]", code.lower())[0]
     return "zh" if base in ("cmn", "zho", "yue") else base

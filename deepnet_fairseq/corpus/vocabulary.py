@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..errors import DataError
 from .binarize import build_dictionary
-from .folder import DataFolder, ExtendedManifest, Manifest
+from .folder import DataFolder, Manifest
 from .given import Files, GivenModels, read_dictionary
 from .words import Splitting
 
@@ -39,7 +39,7 @@ def start_folder(path: Path, languages: list[str], source: Vocabulary | DataFold
         return _reuse(path, languages, source)
     models, files = source.models, source.dictionaries
     joint = models.joint if models else source.joint
-    manifest = ExtendedManifest(source.subword, joint, source.lowercase, languages)
+    manifest = Manifest(source.subword, joint, source.lowercase, languages)
     folder = DataFolder(path, manifest)
     for language in languages:
         if models:
@@ -49,16 +49,14 @@ def start_folder(path: Path, languages: list[str], source: Vocabulary | DataFold
             folder.dictionary_path(language).write_bytes(text.encode())
             if folder.model_type.needs_words:
                 manifest.set_splitting(language, Splitting.of_words(text.split()))
-    return DataFolder(path, manifest.in_lowest_format())
+    return folder
 
 
 def _reuse(path: Path, languages: list[str], source: DataFolder) -> DataFolder:
     old = source.manifest
     every = list(dict.fromkeys(old.languages + languages))
-    manifest = ExtendedManifest(
-        old.subword, old.joint, old.lowercase, every, tokenizers=source.tokenizers
-    )
-    folder = DataFolder(path, manifest.in_lowest_format())
+    manifest = Manifest(old.subword, old.joint, old.lowercase, every, tokenizers=old.tokenizers)
+    folder = DataFolder(path, manifest)
     for language in every:
         shutil.copyfile(source.model_path(language), folder.model_path(language))
         shutil.copyfile(source.dictionary_path(language), folder.dictionary_path(language))

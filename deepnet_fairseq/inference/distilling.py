@@ -12,7 +12,7 @@ from fairseq.data import Dictionary
 
 from ..corpus.binarize import binarize, piece_ids
 from ..corpus.datasets import BinarizedText
-from ..corpus.folder import DataFolder, is_training_set
+from ..corpus.folder import DataFolder, is_training_set, require_unused
 from ..corpus.workers import progress
 from ..errors import DataError
 from ..files import crc32, staged, write_text
@@ -30,8 +30,7 @@ def distill(teacher: Pipeline, data: DataFolder, out: Path, keep_references: boo
 
     With `keep_references`, the original pairs follow the new ones.
     """
-    if out.exists() and (out.is_file() or any(out.iterdir())):
-        raise DataError(f"{out} already exists; remove it or choose another --out")
+    require_unused(out)
     pair, (source, target) = _fitting_pair(teacher, data), teacher.engine.languages
     if not (names := list(filter(is_training_set, data.manifest.pairs[pair]["splits"]))):
         raise DataError(f"{data.path} has no training set")
@@ -50,7 +49,7 @@ def distill(teacher: Pipeline, data: DataFolder, out: Path, keep_references: boo
             for code in words:
                 originals = map(old[code].pieces, range(size if keep_references else 0))
                 lines, total = chain(texts[code], originals), size * (1 + keep_references)
-                counts = _write(lines, total, words[code], partial / old[code].prefix.name)
+                counts = binarize(lines, total, words[code], partial / old[code].prefix.name, 1)
                 student.manifest.count(words, name, total, *counts)
         student.save_manifest()
     shutil.rmtree(work)
@@ -107,7 +106,7 @@ def _translate(teacher: Pipeline, sources: BinarizedText, folder: Path) -> None:
                 continue
             lines = ((row + 1, piece_ids(sources.dictionary, sources.pieces(row))) for row in rows)
             found = teacher.search(lines, 1, bar.update)
-            # One that reaches the cap is a loop or is cut, and a student would learn either.
+            # A translation that reaches the length cap loops or is cut, so it is left empty.
             texts = ("" if each.is_capped else each.best_pieces for each in found)
             write_text(folder / str(start), "".join(f"{text}\n" for text in texts))
 
@@ -129,12 +128,3 @@ def _targets(folder: Path, references: BinarizedText) -> Iterator[str]:
             "warning: a student will learn little from this teacher; raise --max-len-b, or judge "
             "the teacher with `deepnet check`"
         )
-
-
-def _write(lines: Iterable[str], size: int, words: Dictionary, prefix: Path) -> tuple[int, int]:
-    """Returns the numbers of tokens and of unknown tokens."""
-    with prefix.open("w", encoding="utf-8", newline="\n") as file:
-        file.writelines(f"{line}\n" for line in lines)
-    counts = binarize(prefix, size, words, prefix, workers=1)
-    prefix.unlink()
-    return counts

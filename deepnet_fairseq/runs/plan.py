@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from ..corpus.folder import MANIFEST, DataFolder, ExtendedManifest
+from ..corpus.folder import MANIFEST, DataFolder
 from ..files import crc32
 from .records import StageRecord
 from .words import Command
@@ -117,7 +117,7 @@ def data_checksum(data: Path) -> str:
     if not (data / MANIFEST).is_file():
         return ""
     manifest, dictionaries = DataFolder.open(data).manifest, sorted(data.glob("dict.*"))
-    if isinstance(manifest, ExtendedManifest):
+    if manifest.format > 1:
         return checksum(*dictionaries, start=json.dumps(manifest.without_raw_text()).encode())
     return checksum(data / MANIFEST, *dictionaries)
 
