@@ -47,7 +47,7 @@ install_python() {
 install_conda() {
   new_conda fairseq=0.12.3 pip
   "$ENV/bin/python" -m pip install --quiet sentencepiece subword-nmt sacremoses rjieba 'langcodes[data]' lxml xopen \
-    matplotlib noto-cjk-sans-otc requests 'portalocker>=4'
+    matplotlib requests 'portalocker>=4'
   "$ENV/bin/python" -m pip install --quiet --no-deps "$WORK/source"
 }
 

@@ -43,13 +43,14 @@ def _families(characters: frozenset[str]) -> list[str]:
     if missing:
         logger.warning(
             f"no font has {''.join(sorted(missing))[:20]!r}, which the figure shows as boxes; "
-            "install one that does, such as those of Debian's fonts-noto-core"
+            "for Chinese, Japanese and Korean, install the extra deepnet-fairseq[fonts], and for "
+            "other scripts a font such as those of Debian's fonts-noto-core"
         )
     return families
 
 
 def _font_files() -> Iterator[str]:
-    """The one that we depend on for Chinese, Japanese and Korean, and then the system's."""
+    """That of the extra `fonts`, for Chinese, Japanese and Korean, and then the system's."""
     from matplotlib import font_manager
 
     with suppress(PackageNotFoundError):

@@ -1,9 +1,10 @@
 import io
 import warnings
+from importlib.metadata import PackageNotFoundError
 
 import pytest
 
-from deepnet_fairseq.diagnostics import plots
+from deepnet_fairseq.diagnostics import fonts, plots
 
 
 def labelled(text):
@@ -31,3 +32,17 @@ def test_a_character_that_no_font_has_is_named(monkeypatch, caplog):
     monkeypatch.setattr("matplotlib.font_manager.findSystemFonts", list)
     plots.render(labelled("深 ไ"), "png")
     assert "no font has 'ไ'" in caplog.text
+
+
+def test_without_the_extra_the_systems_fonts_serve_and_the_warning_names_it(monkeypatch, caplog):
+    def absent(name):
+        raise PackageNotFoundError(name)
+
+    cjk = next(fonts._font_files())
+    monkeypatch.setattr(fonts, "distribution", absent)
+    monkeypatch.setattr("matplotlib.font_manager.findSystemFonts", lambda: [cjk])
+    plots.render(labelled("浅"), "png")
+    assert "no font" not in caplog.text
+    monkeypatch.setattr("matplotlib.font_manager.findSystemFonts", list)
+    plots.render(labelled("层"), "png")
+    assert "no font has '层'" in caplog.text and "deepnet-fairseq[fonts]" in caplog.text
