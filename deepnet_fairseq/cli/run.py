@@ -10,8 +10,9 @@ from ..runs.invocation import Invocation
 from ..runs.planning import decoding_flags, vet_flags
 from ..runs.recipe import built_in_recipes, unknown
 from ..runs.results import means_over_languages
-from ..runs.run import STAGES
+from ..runs.run import STAGES, execute
 from ..runs.settings import Settings
+from ..runs.shell import Shell
 from ..runs.validation import require_validation_sets
 from .main import parse_command
 
@@ -59,15 +60,15 @@ def run(args: argparse.Namespace) -> None:
     if settings.prepared_data and (idle := list(filter(_OF_PREPARING.match, overrides))):
         raise ConfigError(f"{idle[0]} has no effect, as PREPARED_DATA is prepared already")
     _vet(settings, stages, args)
-    chosen = call.run(settings, renews_data=args.restart and "prepare" in named)
+    planner = call.planner(settings, renews_data=args.restart and "prepare" in named)
     if "train" in stages:
-        require_validation_sets(chosen.plan, may_prepare="prepare" in stages)
-    chosen.execute(stages)
+        require_validation_sets(planner(), may_prepare="prepare" in stages)
+    scores = execute(planner, stages, None if args.dry_run else Shell())
     as_json = "--json" in settings.score_flags
-    for system in chosen.scores.values():
+    for system in scores.values():
         print(describe([system], as_json))
     if settings.pairs and not as_json:
-        print("".join(means_over_languages(chosen.scores)), end="")
+        print("".join(means_over_languages(scores)), end="")
 
 
 def _vet(settings: Settings, stages: list[str], args: argparse.Namespace) -> None:

@@ -8,6 +8,7 @@ import sys
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import ClassVar, Protocol
 
 from ..errors import DataError
 from .codes import read_codes
@@ -26,34 +27,28 @@ _RESERVED = re.compile("(?<=<)(?=unk>|/?s>)|\u2585")
 _BYTE_PIECES = re.compile(r"(?<!\S)(?:<0x[0-9A-F]{2}>(?: |$))+")
 
 
-class SubwordModel:
+class SubwordModel(Protocol):
     """Turns a sentence into pieces between spaces, and back."""
 
     # Whether the model works on words, so that text is tokenised first.
-    needs_words: bool
+    needs_words: ClassVar[bool]
 
-    def __init__(self, path: Path) -> None:
-        raise NotImplementedError
+    def __init__(self, path: Path) -> None: ...
 
     @staticmethod
     def file_name(language: str | None) -> str:
         """A joint model (None) has the name that fairseq's `from_pretrained` looks for."""
-        raise NotImplementedError
 
     @staticmethod
-    def learn(texts: Sequence[Path], size: int, output: Path) -> None:
-        raise NotImplementedError
+    def learn(texts: Sequence[Path], size: int, output: Path) -> None: ...
 
     @classmethod
     def rules(cls, path: Path) -> list[str]:
         """What decides the segmentation, apart from how the file was made or saved."""
-        raise NotImplementedError
 
-    def encode(self, sentence: str) -> str:
-        raise NotImplementedError
+    def encode(self, sentence: str) -> str: ...
 
-    def decode(self, pieces: str) -> str:
-        raise NotImplementedError
+    def decode(self, pieces: str) -> str: ...
 
 
 class SentencePiece(SubwordModel):

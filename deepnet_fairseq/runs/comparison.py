@@ -22,7 +22,7 @@ from ..training import flags as training_flags
 from .legacy.folders import is_first_comparison, keep_first_length_cap
 from .plan import Evaluation, Plan, checksum
 from .results import RESULT, TRANSLATIONS
-from .run import Run
+from .run import execute
 from .settings import visible_gpus
 from .shell import Shell
 from .words import flag_names, user_dir_flags
@@ -176,12 +176,10 @@ def _share_of_machine(job: int, jobs: int, gpus: list[str]) -> dict[str, str]:
 
 
 def _outcome(plan: Plan, shell: Shell) -> dict[str, Any]:
-    run = Run(lambda: plan, shell)
     try:
-        run.execute(("train", "translate", "score"))
+        (system,) = execute(lambda: plan, ("train", "translate", "score"), shell).values()
     except DivergenceError:
         return {"state": "diverged"}
-    (system,) = run.scores.values()
     entries = journal.read(plan.checkpoints / journal.JOURNAL)
     validations = [entry for entry in entries if entry["event"] == "validation"]
     last = validations[-1] if validations else {"state": "unjudged"}

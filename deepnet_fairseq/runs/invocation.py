@@ -1,4 +1,4 @@
-"""From a recipe's name and a user's changes to a run."""
+"""From a recipe's name and a user's changes to a run's plan."""
 
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -9,9 +9,7 @@ from .legacy.shell_recipe import checkout, read_shell_recipe
 from .plan import Planner
 from .planning import plan_recipe
 from .recipe import FILE_NAMES, Recipe, find_recipe
-from .run import Run
 from .settings import Settings
-from .shell import Shell
 
 
 @dataclass
@@ -46,14 +44,13 @@ class Invocation:
         recipe.override(self.overrides)
         return recipe
 
-    def run(self, settings: Settings, renews_data: bool) -> Run:
+    def planner(self, settings: Settings, renews_data: bool) -> Planner:
         """Unless it `renews_data`, a folder goes on with the data of an earlier release."""
-        planner = self._planner(settings)
-        if not renews_data:
-            planner = fitting_planner(
-                planner, lambda: self._planner(self.recipe(formerly=True).settings())
-            )
-        return Run(planner, None if self.is_dry else Shell())
+        present = self._planner(settings)
+        if renews_data:
+            return present
+        earlier = partial(self.recipe, formerly=True)
+        return fitting_planner(present, lambda: self._planner(earlier().settings()))
 
     def _planner(self, settings: Settings) -> Planner:
         return partial(plan_recipe, settings, self._root, self.extra, self.restart)

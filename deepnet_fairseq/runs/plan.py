@@ -40,7 +40,7 @@ class Derivation:
 
 @dataclass(frozen=True)
 class Plan:
-    """Everything that a `Run` needs. Records of its stages name paths relative to `root`."""
+    """Everything that the stages need. Their records name paths relative to `root`."""
 
     root: Path
     data: Path

@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 _NAMED_SET = re.compile(r"([\w-]+)=(.*)", re.DOTALL)
 _ARCHIVE = re.compile(r"(.*\.(zip|tar|tgz|tar\.gz))/")
-# GENERATE_FLAGS may hold these, which shaped only fairseq-generate's loading and printing.
+# Flags of fairseq-generate that GENERATE_FLAGS may hold, and `deepnet translate` doesn't need.
 _WITHOUT_EFFECT = """--quiet --nbest --num-workers --log-format --log-interval --no-progress-bar
     --scoring --sacrebleu --print-alignment --remove-bpe --post-process --tokenizer
     --required-batch-size-multiple --skip-invalid-size-inputs-valid-test"""

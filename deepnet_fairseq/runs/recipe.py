@@ -147,7 +147,7 @@ class Recipe:
     def settings(self) -> Settings:
         """The settings, once they are complete and consistent."""
         values = self.values()
-        # The parameters come last, and the other settings get their lack from them.
+        # The recipe's parameters come last. Name those first, as a setting may only copy one.
         for name in reversed(values):
             if values[name] == [_REQUIRED]:
                 raise ConfigError(f"this recipe needs a value for {name}; give {name}=...")

@@ -32,40 +32,34 @@ _DATA_STAGES = ("download", "prepare")
 # A killed run's commands take a moment to let go of its lock.
 _LOCK_SECONDS = 10
 
+# What `deepnet score --json` gave for each set and direction.
+Scores = dict[tuple[str, str], dict[str, Any]]
 
-class Run:
-    """Without a `shell`, it is a dry run, which only prints the commands."""
 
-    def __init__(self, planner: Planner, shell: Shell | None) -> None:
-        self._planner, self._shell, self.plan = planner, shell, planner()
-        # What `deepnet score --json` gave for each set and direction.
-        self.scores: dict[tuple[str, str], dict[str, Any]] = {}
-
-    def execute(self, names: Collection[str]) -> None:
-        """Do what is missing of these stages, in their own order."""
-        for name in STAGES:
-            if name not in names or (name in _DATA_STAGES and self.plan.is_prepared):
-                continue
-            if name == "translate" and Train(self.plan).has_other_settings():
-                logger.warning(f"{self.plan.folder} was trained with other settings than these")
-            with self._lock(name):
-                for stage in STAGES[name](self.plan):
-                    self._run(stage)
-            if name in _DATA_STAGES:
-                self.plan = self._planner()
-
-    def _run(self, stage: Stage) -> None:
-        if self._shell is None:
-            print(stage.command_line())
-            return
-        stage.run(self._shell)
-        if isinstance(stage, Score):
-            self.scores[stage.test.name, stage.test.direction] = stage.system
-
-    def _lock(self, name: str) -> AbstractContextManager[None]:
-        if self._shell is None or not self.plan.is_first_node:
-            return nullcontext()
-        folder, advice = self.plan.folder, ""
+def execute(planner: Planner, names: Collection[str], shell: Shell | None) -> Scores:
+    """Do what is missing of these stages. Without a `shell`, only print their commands."""
+    plan, scores = planner(), {}
+    for name in STAGES:
+        if name not in names or (name in _DATA_STAGES and plan.is_prepared):
+            continue
+        if name == "translate" and Train(plan).has_other_settings():
+            logger.warning(f"{plan.folder} was trained with other settings than these")
+        if shell is None:
+            for stage in STAGES[name](plan):
+                print(stage.command_line())
+            continue
+        with _lock(plan, name) if plan.is_first_node else nullcontext():
+            for stage in STAGES[name](plan):
+                stage.run(shell)
+                if isinstance(stage, Score):
+                    scores[stage.test.name, stage.test.direction] = stage.system
         if name in _DATA_STAGES:
-            folder, advice = self.plan.root, "; prepare its data before you start several models"
-        return locked(folder / "lock", f"another run is working in {folder}{advice}", _LOCK_SECONDS)
+            plan = planner()
+    return scores
+
+
+def _lock(plan: Plan, name: str) -> AbstractContextManager[None]:
+    folder, advice = plan.folder, ""
+    if name in _DATA_STAGES:
+        folder, advice = plan.root, "; prepare its data before you start several models"
+    return locked(folder / "lock", f"another run is working in {folder}{advice}", _LOCK_SECONDS)
