@@ -23,43 +23,58 @@ GRID = """deepnet compare run/data --out grid --depths 1 --methods prenorm deepn
     --num-workers 0 --cpu"""
 
 
-@pytest.fixture
-def stopped(tmp_path):
-    folder = shutil.copytree(HERE / "v1/stopped", tmp_path / "moved")
+def copy_stopped(folder):
+    shutil.copytree(HERE / "v1/stopped", folder, dirs_exist_ok=True)
     # The run recorded its corpus's dates, which git doesn't keep.
     for file in (folder / "text").iterdir():
         os.utime(file, (1_700_000_000, 1_700_000_000))
     return folder
 
 
-@pytest.mark.parametrize(
-    "driver", ["deepnet run", ROOT / "scripts/recipe.sh"], ids=["command", "script"]
-)
-def test_a_users_shell_recipe_is_finished(driver, stopped):
-    result = run(driver, "mine prepare train average generate score --dir run", cwd=stopped)
-    assert "data is up to date" in result.stderr and "@ 64 updates" in result.stderr
-    state = load(stopped / "run/deepnorm_1_1/checkpoints/checkpoint_last.pt")
+@pytest.fixture
+def stopped(tmp_path):
+    return copy_stopped(tmp_path / "moved")
+
+
+@pytest.fixture
+def finished(built_once):
+    """The stopped run after scripts/recipe.sh has finished it, with what that printed."""
+
+    def build(folder):
+        stages = "mine prepare train average generate score --dir run"
+        result = run(ROOT / "scripts/recipe.sh", stages, cwd=copy_stopped(folder))
+        (folder / "stdout").write_text(result.stdout)
+        (folder / "stderr").write_text(result.stderr)
+
+    return built_once("finished_format_1", build)
+
+
+def test_a_users_shell_recipe_is_finished(finished):
+    stdout, stderr = ((finished / name).read_text() for name in ("stdout", "stderr"))
+    assert "data is up to date" in stderr and "@ 64 updates" in stderr
+    state = load(finished / "run/deepnorm_1_1/checkpoints/checkpoint_last.pt")
     assert state["optimizer_history"][-1]["num_updates"] == 120
     assert state["extra_state"]["val_loss"] == pytest.approx(
         UNDISTURBED["recipe"]["loss"], abs=0.02
     )
-    assert f"BLEU = {UNDISTURBED['recipe']['bleu']}" in result.stdout
+    assert f"BLEU = {UNDISTURBED['recipe']['bleu']}" in stdout
 
 
 def test_a_run_of_format_2_still_knows_its_sentences(stopped):
     shutil.copytree(HERE / "v2/run", stopped / "run", dirs_exist_ok=True)
-    assert "@ 64 updates" in run("deepnet run mine train --dir run", cwd=stopped).stderr
+    resumed = run("deepnet run mine train MAX_UPDATE=65 AVERAGE=1 --dir run", cwd=stopped)
+    assert "@ 64 updates" in resumed.stderr
     sentences = stopped / "run/data/train.en-de.en.bin"
     sentences.write_bytes(sentences.read_bytes()[::-1])
     assert "--restart" in run("deepnet run mine train --dir run", cwd=stopped, ok=False).stderr
 
 
-def test_translations_with_the_first_length_cap_are_kept_aside(stopped):
-    run("deepnet run mine train average --dir run", cwd=stopped)
-    output = stopped / "run/deepnorm_1_1/test.en-de.hyp"
+def test_translations_with_the_first_length_cap_are_kept_aside(finished, tmp_path):
+    moved = shutil.copytree(finished, tmp_path / "moved")
+    output = moved / "run/deepnorm_1_1/test.en-de.hyp"
     output.write_text("then\n")
     output.with_suffix(".done").write_text("fairseq-generate\n./data\n")
-    assert "shorter length cap" in run("deepnet run mine --dir run", cwd=stopped).stderr
+    assert "shorter length cap" in run("deepnet run mine --dir run", cwd=moved).stderr
     assert Path(f"{output}.old").read_text() == "then\n" != output.read_text()
 
 

@@ -7,11 +7,12 @@ from pathlib import Path
 
 import pytest
 from support.commands import load, processes_naming, refusal, run, warm_path, words
+from support.in_process import refused
 
 from deepnet_fairseq.runs import results
 
 FLAGS = """--encoder-embed-dim 16 --encoder-ffn-embed-dim 24 --optimizer adam --lr 1e-2
-    --max-tokens 200 --max-update 4 --num-workers 0 --cpu --beam 1"""
+    --max-tokens 200 --max-update 4 --num-workers 0 --cpu --beam 1 --max-len-b 3"""
 
 
 def rows(table):
@@ -98,7 +99,7 @@ def test_an_update_is_the_same_on_any_number_of_gpus(gpus, passes, workers, data
 )
 def test_a_mistake_is_named_before_any_run(flags, cause, data, tmp_path):
     command = ("deepnet compare", data, "--out", tmp_path, FLAGS, "--methods deepnorm --depths 1")
-    assert cause in refusal(*command, flags) and not list(tmp_path.iterdir())
+    assert cause in refused(*command, flags, cwd=tmp_path) and not list(tmp_path.iterdir())
 
 
 def test_the_table_lists_seeds_sorts_depths_and_marks_failures():

@@ -36,6 +36,8 @@ ROUND = ("download", "prepare", "train", "train", "average", "translate", "score
 # The first saves by updates and ends within an epoch. The second saves only after epochs.
 LENGTHS = ("MAX_UPDATE=60", "MAX_EPOCH=7")
 BETWEEN = "between stages"
+# The killed runs work here, as fairseq would take a colon for the end of a path.
+DIR = "12:30"
 
 
 @pytest.fixture(scope="module")
@@ -153,34 +155,36 @@ def draw_aims(rng, stages, gaps):
 
 def kill_once(command, folder, aim):
     """The stage in which the kill landed, or None if the run was over by then."""
-    with Job(*command, "--dir run", folder=folder) as job:
+    with Job(*command, "--dir", DIR, folder=folder) as job:
         in_stage = (stage for stage in steps(job) if stage == aim.stage)
         if next(itertools.islice(in_stage, aim.steps, None), None):
             if aim.delay:
                 time.sleep(aim.delay)
             job.kill(aim.is_whole)
         assert (status := job.wait()) in (0, -signal.SIGKILL), job.stderr
-    if status == 0 or (folder / "run" / ENDS["score"]).exists():
+    if status == 0 or (folder / DIR / ENDS["score"]).exists():
         return None
-    return BETWEEN if (folder / "run" / ENDS[stage_of(job)]).exists() else stage_of(job)
+    return BETWEEN if (folder / DIR / ENDS[stage_of(job)]).exists() else stage_of(job)
 
 
 def test_a_recipe_killed_in_every_stage_ends_as_if_undisturbed(undisturbed, tmp_path, request):
-    count = request.config.getoption("kills") or len(LENGTHS) * len(ROUND)
-    wanted = Counter(itertools.islice(itertools.cycle(ROUND), count))
+    # The lengths differ only in training, so by default the second is killed only there.
+    wanted = Counter([*ROUND, "train", "train"])
+    if count := request.config.getoption("kills"):
+        wanted = Counter(itertools.islice(itertools.cycle(ROUND), count))
     landed, alone, unequal = Counter(), 0, {}
     # A kill that misses its stage is made up for in a later run.
-    for seed, whole in zip(range(count + 30), itertools.cycle(undisturbed)):
+    for seed, whole in zip(range(wanted.total() + 30), itertools.cycle(undisturbed)):
         (folder := tmp_path / str(seed)).mkdir()
         stages = (Counter(ROUND) & (wanted - landed)).elements()
         for aim in draw_aims(random.Random(seed), stages, whole.gaps):
-            if not (folder / "run" / ENDS[aim.stage]).exists():
+            if not (folder / DIR / ENDS[aim.stage]).exists():
                 stage = kill_once(whole.command, folder, aim)
                 print(f"run {seed}: {aim} landed in {stage}")
                 landed[stage] += 1
                 alone += stage in ENDS and not aim.is_whole
-        result = run(*whole.command, "--dir run", cwd=folder, env={"no_proxy": "127.0.0.1"})
-        if different := differences(outcome(folder / "run", result.stdout), whole.outcome):
+        result = run(*whole.command, "--dir", DIR, cwd=folder, env={"no_proxy": "127.0.0.1"})
+        if different := differences(outcome(folder / DIR, result.stdout), whole.outcome):
             unequal[seed] = different
         else:
             shutil.rmtree(folder)
@@ -195,10 +199,3 @@ def test_a_recipe_killed_in_every_stage_ends_as_if_undisturbed(undisturbed, tmp_
     request.node.user_properties.append(("kills", counts))
     assert not unequal
     assert not wanted - landed, counts
-
-
-def test_a_recipe_runs_in_a_folder_with_a_colon(undisturbed, tmp_path):
-    """fairseq takes a colon for the end of a path."""
-    whole = undisturbed[0]
-    result = run(*whole.command, "--dir 12:30", cwd=tmp_path, env={"no_proxy": "127.0.0.1"})
-    assert not differences(outcome(tmp_path / "12:30", result.stdout), whole.outcome)

@@ -5,20 +5,20 @@ import shlex
 import shutil
 
 import pytest
-from support.commands import ROOT, refusal, run, run_fresh
+from support.commands import ROOT, run, run_fresh
+from support.in_process import call, refused
 
 from deepnet_fairseq.runs.recipe import built_in_recipes
-
-pytestmark = pytest.mark.quick
 
 MINE = "extends: multi30k\nLR: 1e-3\nMODEL_FLAGS: --encoder-layers 3\n"
 
 
 def settings(recipe, folder, *more):
-    output = run("deepnet run --settings --dir d", recipe, *more, cwd=folder).stdout
+    output = call("deepnet run --settings --dir d", recipe, *more, cwd=folder).stdout
     return dict(line.split("=", 1) for line in output.splitlines())
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     "content",
     [
@@ -35,6 +35,7 @@ def test_a_recipe_reads_the_same_however_it_is_saved(content, tmp_path):
     assert settings("mine.yaml", tmp_path) == settings("multi30k", tmp_path) | changes
 
 
+@pytest.mark.quick
 def test_the_command_line_beats_a_choice_which_beats_its_file(tmp_path):
     (tmp_path / "my recipe").mkdir()
     (tmp_path / "my recipe/recipe.yaml").write_text("""
@@ -58,6 +59,7 @@ def test_each_shell_recipe_is_its_recipe(name, tmp_path):
     assert settings(ROOT / "examples" / name, tmp_path) == settings(name, tmp_path)
 
 
+@pytest.mark.quick
 def test_in_a_shell_recipe_the_first_declaration_holds(tmp_path):
     (tmp_path / "settings.sh").write_text("""
         echo chatter
@@ -80,7 +82,7 @@ def test_a_shell_recipe_has_its_variables_exports_and_folder_as_typed(tmp_path):
         source "$ROOT/examples/multi30k/settings.sh"
         setting SEED $((MAX_UPDATE / 10)); flags GENERATE_FLAGS --max-len-b 20 --path a.pt:b.pt
     """)
-    script = run("deepnet run ./mine/ --dry-run", cwd=tmp_path).stdout
+    script = call("deepnet run ./mine/ --dry-run", cwd=tmp_path).stdout
     expected = (
         "--train './mine//a b&c' more|--seed 500|--nproc-per-node 2|translate a.pt b.pt --data"
     )
@@ -112,6 +114,7 @@ def test_a_shell_recipe_can_make_its_corpus_and_use_the_released_pieces(tmp_path
     assert "MODEL is one of" in run("deepnet run . MODEL=huge", cwd=tmp_path, ok=False).stderr
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
@@ -135,10 +138,11 @@ def test_a_shell_recipe_can_make_its_corpus_and_use_the_released_pieces(tmp_path
 )
 def test_a_mistake_in_a_file_is_named(content, cause, tmp_path):
     (tmp_path / "mine.yaml").write_text(content)
-    assert cause in refusal("deepnet run mine.yaml", cwd=tmp_path)
+    assert cause in refused("deepnet run mine.yaml", cwd=tmp_path)
     assert not (tmp_path / "runs").exists()
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
@@ -161,25 +165,26 @@ def test_a_mistake_in_a_file_is_named(content, cause, tmp_path):
     ],
 )
 def test_a_mistake_on_the_command_line_is_named(arguments, cause, tmp_path):
-    assert cause in refusal("deepnet run DOWNLOADS=", arguments, cwd=tmp_path)
+    assert cause in refused("deepnet run DOWNLOADS=", arguments, cwd=tmp_path)
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.quick
 def test_train_flags_win_and_model_flags_that_would_lose_are_named(tmp_path):
     flags = "'MODEL_FLAGS=--lr 1 --dropout 0 --user-dir x' 'TRAIN_FLAGS=--label-smoothing 0.3'"
-    result = run("deepnet run multi30k train --dry-run", flags, cwd=tmp_path)
+    result = call("deepnet run multi30k train --dry-run", flags, cwd=tmp_path)
     assert result.stdout.endswith("--label-smoothing 0.3\n")
     assert result.stderr == "--lr in MODEL_FLAGS loses to the recipe's; put it in TRAIN_FLAGS\n"
 
 
 def test_a_pasted_dry_run_gives_what_the_run_gives(text, tmp_path):
     (tmp_path / "mine.yaml").write_text(f"""
-        {{SOURCE: en, TARGET: de, TRAIN: {text}/train, VALID: {text}/valid, GPUS: 0, MAX_UPDATE: 4,
+        {{SOURCE: en, TARGET: de, TRAIN: {text}/train, VALID: {text}/valid, GPUS: 0, MAX_UPDATE: 2,
         ARCH: transformer_deepnorm_tiny, MODEL_FLAGS: --encoder-layers 1 --decoder-layers 1,
         TOKENS_PER_UPDATE: 200, AVERAGE: 2,
         GENERATE_FLAGS: --max-len-a 0 --max-len-b 3 --num-workers 0}}
     """)
-    script = run('deepnet run mine.yaml --dry-run --dir "it\'s $pasted"', cwd=tmp_path).stdout
+    script = call('deepnet run mine.yaml --dry-run --dir "it\'s $pasted"', cwd=tmp_path).stdout
     pasted = run(f"bash -e -c {shlex.quote(script)}", cwd=tmp_path).stdout
     real = run("deepnet run mine.yaml", cwd=tmp_path)
     assert "--num-workers in GENERATE_FLAGS has no effect" in real.stderr

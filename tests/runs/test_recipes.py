@@ -1,11 +1,14 @@
 """Every recipe, through its real stages, at tiny size."""
 
+import os
 import re
+import tarfile
 
 import pytest
 from fairseq.models import ARCH_MODEL_REGISTRY
 from support.archives import write_downloads
-from support.commands import ROOT, run, warm_path
+from support.commands import ROOT, run
+from support.in_process import call
 
 from deepnet_fairseq.corpus.download import read_list
 from deepnet_fairseq.corpus.synthetic import write_corpus
@@ -14,8 +17,8 @@ from deepnet_fairseq.runs import training_flags
 from deepnet_fairseq.runs.recipe import built_in_recipes
 from deepnet_fairseq.runs.results import means_over_languages
 
-TINY = """MAX_UPDATE=3 AVERAGE=2 TOKENS_PER_UPDATE=200 VOCAB_SIZE=100 GPUS=0
-    'GENERATE_FLAGS=--max-len-b 9' --
+TINY = """MAX_UPDATE=1 AVERAGE=1 TOKENS_PER_UPDATE=200 VOCAB_SIZE=100 GPUS=0
+    'GENERATE_FLAGS=--max-len-a 0 --max-len-b 2' --
     --encoder-layers 1 --decoder-layers 1 --encoder-embed-dim 16 --encoder-ffn-embed-dim 16"""
 
 # Each recipe's own settings here, and the number of lines in each of its outputs.
@@ -62,11 +65,24 @@ def test_from_raw_files_to_a_score(name, tmp_path):
     assert ("mean BLEU out of en" in result.stdout) == (name == "opus100")
     assert any(folder.glob("data/train.en-yo.*")) == (name == "opus100")
     assert ("compound-split" in result.stdout) == (name == "wmt16_en_de")
+
+
+def test_a_recipe_reads_an_archive_and_writes_no_member_out(tmp_path):
+    local, scratch = tmp_path / "downloads", tmp_path / "scratch/temporary"
+    local.mkdir()
+    scratch.mkdir(parents=True)
+    listed = write_downloads(local)
+    with tarfile.open(local / "wmt13/training-parallel-commoncrawl.tgz") as archive:
+        assert "../escaped" in archive.getnames()
+    command = f"deepnet run wmt16_en_de download prepare VOCAB_SIZE=100 DOWNLOAD_LIST={listed}"
+    env = {"DEEPNET_DOWNLOADS": str(local), "TMPDIR": str(scratch)}
+    # Each of the three training archives has 30 pairs.
+    assert re.search(r"read +90\n", run(command, cwd=scratch.parent, env=env).stderr)
     assert not list(tmp_path.rglob("escaped"))
 
 
 def dry_run(arguments, folder):
-    output = run("deepnet run --dry-run", arguments, cwd=folder).stdout
+    output = call("deepnet run --dry-run", arguments, cwd=folder).stdout
     assert not list(folder.iterdir())
     return output
 
@@ -136,10 +152,25 @@ def test_tokens_an_update_hold_on_any_hardware(gpus, nodes, tmp_path):
 def test_gpus_get_a_precision_with_a_float32_stream(capability, words, precision, tmp_path):
     (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho 8.0; echo {capability}\n")
     (tmp_path / "nvidia-smi").chmod(0o755)
-    path = {"PATH": f"{tmp_path}:{warm_path()}"}
-    printed = run(f"deepnet run --dry-run multi30k train GPUS=2 {words}", cwd=tmp_path, env=path)
+    path = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    printed = call(f"deepnet run --dry-run multi30k train GPUS=2 {words}", cwd=tmp_path, env=path)
     known = ("--bf16-autocast", "--amp", "--fp16")
     assert [word for word in printed.stdout.split() if word in known] == precision
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("words", "kept"),
+    [
+        ("--optimizer deepnet_adam --amp --lr 1", "--optimizer adam --lr 1"),
+        ("--compile-layers eager --fp16-init-scale=1 --steady", "--steady"),
+        ("--compile-layers --steady --fp16-init-scale 4", "--steady"),
+        ("--compile-layers tokens-per-update 400", "tokens-per-update 400"),
+        ("--criterion deepnet_cross_entropy --bf16", "--criterion deepnet_cross_entropy --bf16"),
+    ],
+)
+def test_only_options_of_speed_are_left_out_when_settings_are_compared(words, kept):
+    assert training_flags.without_speed_options(words.split()) == kept.split()
 
 
 def test_a_recipe_tells_each_of_our_architectures_from_fairseqs():

@@ -3,10 +3,8 @@
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -18,31 +16,61 @@ from support.commands import (
     processes_naming,
     refusal,
     run,
-    run_fresh,
+    warm_path,
     words,
 )
+from support.in_process import call, refused
 
 from deepnet_fairseq.files import locked
 
 LAST = "default/checkpoints/checkpoint_last.pt"
 
 
-@pytest.fixture
-def driver(text, tmp_path):
-    """The start of a command for a recipe in a folder of the user's."""
-    (tmp_path / "mine.yaml").write_text(f"""
+COMMAND = ("deepnet run mine.yaml --dir run",)
+
+
+def write_recipe(folder, text):
+    for file in text.glob("train.*"):
+        shutil.copy(file, folder)
+    (folder / "mine.yaml").write_text(f"""
         SOURCE: en
         TARGET: de
-        TRAIN: {text}/train
+        TRAIN: train
         VALID: {text}/valid
         TEST: {text}/test
         ARCH: transformer_deepnorm_tiny
         MODEL_FLAGS: --encoder-layers 1 --decoder-layers 1 --encoder-embed-dim 16
         TOKENS_PER_UPDATE: 400
-        MAX_UPDATE: 10
+        MAX_UPDATE: 2
+        AVERAGE: 2
+        GENERATE_FLAGS: --max-len-a 0 --max-len-b 3
         GPUS: 0
     """)
-    return ("deepnet run mine.yaml --dir run",)
+
+
+@pytest.fixture
+def driver(text, tmp_path):
+    """The start of a command for a recipe in a folder of the user's."""
+    write_recipe(tmp_path, text)
+    return COMMAND
+
+
+@pytest.fixture
+def finished(text, built_once, tmp_path):
+    """As `driver`, in a copy of a folder where that command has run to its end."""
+
+    def build(folder):
+        write_recipe(folder, text)
+        run(*COMMAND, cwd=folder)
+
+    shutil.copytree(built_once("finished_run", build), tmp_path, dirs_exist_ok=True)
+    return COMMAND
+
+
+def wait_for_two_saves(process, checkpoints):
+    while len(list(checkpoints.glob("checkpoint_*_*.pt"))) < 2:
+        assert process.poll() is None
+        time.sleep(0.01)
 
 
 def commands_run(result):
@@ -53,18 +81,18 @@ def commands_run(result):
 def test_options_of_speed_and_precision_can_change_in_a_run(driver, tmp_path):
     run(*driver, "prepare train -- --packed --compile-layers eager", cwd=tmp_path)
     for more in (
-        "MAX_UPDATE=12 OPTIMIZER=adam -- --bf16-autocast --checkpoint-activations",
-        "MAX_UPDATE=14 -- --fp16 --fp16-no-flatten-grads --fp16-init-scale=1",
+        "MAX_UPDATE=3 OPTIMIZER=adam -- --bf16-autocast --checkpoint-activations",
+        "MAX_UPDATE=4 -- --fp16 --fp16-no-flatten-grads --fp16-init-scale=1",
     ):
         assert "Loaded checkpoint" in run(*driver, "train", more, cwd=tmp_path).stderr
-    again = run(*driver, "train MAX_UPDATE=14 -- --compile-layers", cwd=tmp_path)
+    again = run(*driver, "train MAX_UPDATE=4 -- --compile-layers", cwd=tmp_path)
     assert commands_run(again) == []
     assert "+--steady" in run(*driver, "train -- --amp --steady", cwd=tmp_path, ok=False).stderr
 
 
 def test_a_rerun_does_only_what_changed_and_loses_nothing(driver, tmp_path):
     def rerun(settings="", ok=True):
-        return run(*driver, settings, cwd=tmp_path, ok=ok)
+        return run(*driver, "AVERAGE=5", settings, cwd=tmp_path, ok=ok)
 
     assert "run the stage prepare first" in rerun("train", ok=False).stderr
     # One epoch, which is too short for fairseq's usual saving.
@@ -99,14 +127,8 @@ def reverse_lines(*files):
         file.write_text("".join(reversed(file.read_text().splitlines(keepends=True))))
 
 
-SHORT = "MAX_UPDATE=2 AVERAGE=2 'GENERATE_FLAGS=--max-len-a 0 --max-len-b 3'"
-
-
-def test_a_restart_on_other_sentences_of_the_same_counts_scores_a_new_model(driver, text, tmp_path):
-    for file in text.glob("train.*"):
-        shutil.copy(file, tmp_path)
-    command, model = (*driver, SHORT, "TRAIN=train"), tmp_path / "run/default"
-    run(*command, cwd=tmp_path)
+def test_a_restart_on_other_sentences_of_the_same_counts_scores_a_new_model(finished, tmp_path):
+    command, model = finished, tmp_path / "run/default"
     counts, average = (model / "train.data").read_text(), (model / "average.pt").read_bytes()
     reverse_lines(tmp_path / "train.en", tmp_path / "train.de")
     os.utime(tmp_path / "train.en", (1, 1))
@@ -119,23 +141,21 @@ def test_a_restart_on_other_sentences_of_the_same_counts_scores_a_new_model(driv
     assert (model / "average.pt.old").read_bytes() == average != (model / "average.pt").read_bytes()
 
 
-def test_a_restart_that_is_cut_short_leaves_no_result_looking_current(driver, tmp_path):
-    run(*driver, SHORT, cwd=tmp_path)
+def test_a_restart_that_is_cut_short_leaves_no_result_looking_current(finished, tmp_path):
     model = tmp_path / "run/default"
     # This ends the run just after it has moved the checkpoints and recorded the new settings.
     (model / "train.data").unlink()
     os.mkfifo(model / "train.data")
-    assert "a pipe" in refusal(*driver, SHORT, "LR=1e-3 --restart", cwd=tmp_path)
+    assert "a pipe" in refusal(*finished, "LR=1e-3 --restart", cwd=tmp_path)
     results = {"average.pt", *(f"test.en-de.{end}" for end in ("hyp", "score", "json"))}
     assert {path.stem for path in model.glob("*.old")} == results
-    assert "run the stage translate" in refusal(*driver, SHORT, "score LR=1e-3", cwd=tmp_path)
+    assert "run the stage translate" in refusal(*finished, "score LR=1e-3", cwd=tmp_path)
 
 
-def test_a_later_stage_alone_remakes_what_is_stale(driver, tmp_path):
+def test_a_later_stage_alone_remakes_what_is_stale(finished, tmp_path):
     def rerun(stages):
-        return run(*driver, SHORT, stages, cwd=tmp_path)
+        return run(*finished, stages, cwd=tmp_path)
 
-    rerun("")
     model, raw = tmp_path / "run/default", tmp_path / "run/data/raw"
     other_beam = rerun("score BEAM=2")
     assert commands_run(other_beam) == [] and "decoded with other settings" in other_beam.stderr
@@ -162,35 +182,33 @@ def test_a_later_stage_alone_remakes_what_is_stale(driver, tmp_path):
     assert "BLEU = " in rerun("score").stdout
 
 
-def test_an_average_outlives_a_copy_and_the_deletion_of_its_inputs(driver, tmp_path):
-    run(*driver, SHORT, "prepare train average", cwd=tmp_path)
+def test_an_average_outlives_a_copy_and_the_deletion_of_its_inputs(finished, tmp_path):
+    (tmp_path / "run/default/test.en-de.hyp").unlink()
     average = tmp_path / "run/default/average.pt"
     before = average.read_bytes()
     os.utime(last := tmp_path / "run" / LAST)
     for file in set(last.parent.glob("*.pt")) - {last}:
         file.unlink()
-    result = run(*driver, SHORT, "average translate", cwd=tmp_path)
+    result = run(*finished, "average translate", cwd=tmp_path)
     assert commands_run(result) == ["translate"] and average.read_bytes() == before
     assert "only 1 of 2 checkpoints remain" in result.stderr
-    run(*driver, SHORT.replace("AVERAGE=2", "AVERAGE=1"), "average", cwd=tmp_path)
+    run(*finished, "average AVERAGE=1", cwd=tmp_path)
     assert Path(f"{average}.old").read_bytes() == before != average.read_bytes()
 
 
 def test_after_a_kill_and_a_truncated_checkpoint_training_ends_as_if_whole(driver, tmp_path):
-    command = (*driver, "prepare train MAX_UPDATE=60 CPU_PROCESSES=2")
+    command = (*driver, "prepare train MAX_UPDATE=24 CPU_PROCESSES=2")
     run(*command, "MODEL=whole", cwd=tmp_path)
-    # From a cold start, so that the kill reaches the real torchrun.
+    # The kill must reach the real torchrun, which detaches its workers.
+    (programs := tmp_path / "bin").mkdir()
+    shutil.copy(shutil.which("deepnet", path=warm_path()), programs)
+    (programs / "torchrun").symlink_to(shutil.which("torchrun", path=ENVIRONMENT["PATH"]))
+    env = os.environ | {"PATH": f"{programs}:{warm_path()}"}
     with (tmp_path / "log").open("w") as log:
-        process = subprocess.Popen(
-            words(command),
-            cwd=tmp_path,
-            env=os.environ | ENVIRONMENT,
-            stderr=log,
-        )
+        process = subprocess.Popen(words(command), cwd=tmp_path, env=env, stderr=log)
     last = tmp_path / "run" / LAST
-    while not last.with_name("checkpoint_1_6.pt").exists():
-        assert process.poll() is None
-        time.sleep(0.01)
+    wait_for_two_saves(process, last.parent)
+    assert any(os.fsencode(programs / "torchrun") in p for p in processes_naming(last.parent))
     # Only the driver is killed. It must take torchrun and its workers with it.
     process.kill()
     process.wait()
@@ -212,36 +230,24 @@ def test_a_run_that_the_monitor_stops_is_not_taken_for_finished(driver, tmp_path
     assert not list(tmp_path.glob("run/default/*.done"))
 
 
-def test_two_nodes_train_one_model(driver, tmp_path):
-    run(*driver, "prepare", cwd=tmp_path)
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        cluster = f"train NODES=2 MASTER=127.0.0.1:{probe.getsockname()[1]}"
-    with ThreadPoolExecutor() as pool:
-        nodes = [pool.submit(run, *driver, cluster, f"NODE_RANK={n}", cwd=tmp_path) for n in (0, 1)]
-    assert "--node-rank 1" in nodes[1].result().stderr
-    assert "training on 2 devices" in nodes[0].result().stderr
-    assert load(tmp_path / "run" / LAST)["cfg"]["dataset"]["max_tokens"] == 200
-
-
 def test_a_failure_inside_fairseq_is_named_in_the_last_line(driver, tmp_path):
     def last_line(flags):
         return run(*driver, flags, cwd=tmp_path, ok=False).stderr.splitlines()[-1]
 
     assert "does not divide" in last_line("MODEL=odd -- --encoder-attention-heads 3")
-    assert "training diverged after update" in last_line("LR=1e30 WARMUP=1")
+    assert "training diverged after update" in last_line("LR=1e30 WARMUP=1 MAX_UPDATE=10")
     assert "run the stage translate" in refusal(*driver, "score", cwd=tmp_path)
 
 
 def test_a_run_without_its_validation_set_is_refused_before_any_work(driver, tmp_path):
     command = (*driver, "VALID= MAX_UPDATE=1")
-    assert "give VALID=" in refusal(*command, cwd=tmp_path)
-    assert "set dev" in refusal(*driver, "-- --valid-subset valid,dev", cwd=tmp_path)
+    assert "give VALID=" in refused(*command, cwd=tmp_path)
+    assert "set dev" in refused(*driver, "-- --valid-subset valid,dev", cwd=tmp_path)
     assert not (tmp_path / "run").exists()
     for remedy in ("'PREPARE_FLAGS=--hold-out-valid 5'", "-- --valid-subset test"):
-        run(*command, "--dry-run", remedy, cwd=tmp_path)
+        call(*command, "--dry-run", remedy, cwd=tmp_path)
     assert "no validation set" in run(*command, "prepare", cwd=tmp_path).stderr
-    assert "give VALID=" in refusal(*command, "train -- --disable-validation", cwd=tmp_path)
+    assert "give VALID=" in refused(*command, "train -- --disable-validation", cwd=tmp_path)
     run(*command, "train -- --valid-subset test", cwd=tmp_path)
 
 
@@ -249,13 +255,13 @@ def test_data_from_a_recipes_earlier_form_is_kept(driver, tmp_path):
     run(*driver, "prepare VOCAB_SIZE=90", cwd=tmp_path)
     with (tmp_path / "mine.yaml").open("a") as file:
         file.write("    formerly: {VOCAB_SIZE: 90}")
-    assert "prepare" not in commands_run(run(*driver, "train --restart", cwd=tmp_path))
+    assert commands_run(run(*driver, "train --restart", cwd=tmp_path)) == ["fairseq-train"]
     kept = run(*driver, "prepare", cwd=tmp_path)
     assert "earlier data" in kept.stderr and commands_run(kept) == []
     assert commands_run(run(*driver, "prepare --restart", cwd=tmp_path)) == ["prepare"]
 
 
-def test_the_slurm_example_requeues_itself_and_resumes(driver, tmp_path):
+def test_the_slurm_example_trains_on_two_nodes_requeues_itself_and_resumes(driver, tmp_path):
     """Stand-ins play Slurm's commands, for a job of two nodes."""
     (tmp_path / "scripts").symlink_to(ROOT / "scripts")
     fakes = {
@@ -266,17 +272,18 @@ def test_the_slurm_example_requeues_itself_and_resumes(driver, tmp_path):
     for name, body in fakes.items():
         (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
         (tmp_path / name).chmod(0o755)
-    job = ["bash", str(ROOT / "examples/slurm.sbatch"), "mine.yaml", "MAX_UPDATE=60", "BEAM=1"]
+    job = ["bash", str(ROOT / "examples/slurm.sbatch"), "mine.yaml", "MAX_UPDATE=24", "BEAM=1"]
     env = {"SLURM_JOB_NUM_NODES": "2", "SLURM_JOB_NODELIST": "a,b", "SLURM_CPUS_PER_TASK": "3"}
-    env |= {"SLURM_JOB_ID": str(os.getpid()), "PATH": f"{tmp_path}:{ENVIRONMENT['PATH']}"}
+    env |= {"SLURM_JOB_ID": str(os.getpid()), "PATH": f"{tmp_path}:{warm_path()}"}
     first = subprocess.Popen(job, cwd=tmp_path, env=os.environ | env, start_new_session=True)
-    while not list(tmp_path.glob("runs/mine/default/checkpoints/checkpoint_1_6.pt")):
-        assert first.poll() is None
-        time.sleep(0.01)
+    wait_for_two_saves(first, tmp_path / "runs/mine/default/checkpoints")
     first.send_signal(signal.SIGUSR1)
     first.wait()
     os.killpg(first.pid, signal.SIGTERM)
     assert (tmp_path / "requeued").read_text() == f"requeue {os.getpid()}\n"
-    second = run_fresh(*map(Path, job), cwd=tmp_path, env=env)
+    second = run(*map(Path, job), cwd=tmp_path, env=env)
     assert "Loaded checkpoint" in second.stderr and "BLEU = " in second.stdout
-    assert load(tmp_path / "runs/mine" / LAST)["optimizer_history"][-1]["num_updates"] == 60
+    assert "--node-rank 1" in second.stderr and "training on 2 devices" in second.stderr
+    state = load(tmp_path / "runs/mine" / LAST)
+    assert state["optimizer_history"][-1]["num_updates"] == 24
+    assert state["cfg"]["dataset"]["max_tokens"] == 200

@@ -3,13 +3,14 @@
 import pytest
 import torch
 from support.commands import load, refusal, run
+from support.in_process import call, refused
 
 TINY = "-- --encoder-embed-dim 16 --encoder-ffn-embed-dim 16"
 
 
 def test_a_student_learns_a_teachers_translations_from_its_layers(data, tmp_path):
     def recipe(*words):
-        small = "ENCODER_LAYERS=2 MAX_UPDATE=2 AVERAGE=1 BEAM=1 'GENERATE_FLAGS=--max-len-b 2'"
+        small = "ENCODER_LAYERS=2 MAX_UPDATE=1 AVERAGE=1 BEAM=1 'GENERATE_FLAGS=--max-len-b 2'"
         given = f"PREPARED_DATA={data}", "--dir", tmp_path, small
         return "deepnet run multi30k_distill", *given, *words, TINY
 
@@ -55,12 +56,12 @@ def test_a_student_learns_a_teachers_translations_from_its_layers(data, tmp_path
 )
 def test_a_mistake_is_named_before_any_stage(words, cause, data, tmp_path):
     command = f"deepnet run multi30k_distill PREPARED_DATA={data} --dir", tmp_path
-    assert cause in refusal(*command, words) and not list(tmp_path.iterdir())
+    assert cause in refused(*command, words, cwd=tmp_path) and not list(tmp_path.iterdir())
 
 
 def test_prepared_data_serves_the_opposite_direction(data, tmp_path):
     command = f"deepnet run multi30k --dry-run PREPARED_DATA={data} SOURCE=de TARGET=en"
-    training, _, translating, _ = run(command, cwd=tmp_path).stdout.splitlines()
+    training, _, translating, _ = call(command, cwd=tmp_path).stdout.splitlines()
     assert "--source-lang de --target-lang en" in training
     assert f"< {data}/raw/test.en-de.ref0" in translating
 
@@ -80,17 +81,17 @@ OWN_FLAGS = "TRAIN_FLAGS --finetune-from-model $GROW_FROM"
 )
 def test_a_users_parameter_keeps_its_meaning_though_a_setting_has_its_name(name, text, tmp_path):
     (tmp_path / name).write_text(text)
-    commands = run("deepnet run --dry-run", name, cwd=tmp_path).stdout
+    commands = call("deepnet run --dry-run", name, cwd=tmp_path).stdout
     assert "--finetune-from-model a.pt" in commands and "deepnet grow" not in commands
 
 
 def test_a_script_inherits_a_teacher_and_keeps_its_own_variables(tmp_path):
     script = "GROW_FROM=mine\nextends multi30k_distill\nextends\n[[ $GROW_FROM == mine ]]\n"
     (tmp_path / "settings.sh").write_text(script)
-    commands = run("deepnet run settings.sh --dry-run", cwd=tmp_path).stdout
+    commands = call("deepnet run settings.sh --dry-run", cwd=tmp_path).stdout
     assert commands.count("teacher/average.pt") == 2 and "--max-len-b 100" in commands
 
 
 def test_a_recipe_with_a_users_subword_model_learns_none(tmp_path):
     command = "deepnet run multi30k prepare --dry-run 'PREPARE_FLAGS=--subword-model codes'"
-    assert "--vocab-size" not in run(command, cwd=tmp_path).stdout
+    assert "--vocab-size" not in call(command, cwd=tmp_path).stdout
