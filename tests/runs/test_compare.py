@@ -1,12 +1,10 @@
 import json
-import shutil
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pytest
-from support.commands import load, processes_naming, refusal, run, warm_path, words
+from support.commands import load, processes_naming, refusal, run, words
 from support.in_process import refused
 
 from deepnet_fairseq.runs import results
@@ -75,14 +73,16 @@ def test_a_comparison_keeps_a_second_one_out_and_its_runs_die_with_it(data, tmp_
 @pytest.mark.parametrize(
     ("gpus", "passes", "workers"), [(1, 4, 1), (3, 4, 2), (8, 4, 4), (8, 1, 1), (4, 6, 3)]
 )
-def test_an_update_is_the_same_on_any_number_of_gpus(gpus, passes, workers, data, tmp_path):
+def test_an_update_is_the_same_on_any_number_of_gpus(
+    gpus, passes, workers, data, tmp_path, monkeypatch
+):
     (tmp_path / "fairseq-train").write_text('#!/bin/sh\necho "error: $*"\nexit 1\n')
     (tmp_path / "fairseq-train").chmod(0o755)
     env = {"CUDA_VISIBLE_DEVICES": ",".join(map(str, range(gpus)))}
     # A run takes the fairseq-train that lies beside its deepnet.
-    deepnet = shutil.copy(shutil.which("deepnet", path=warm_path()), tmp_path)
+    monkeypatch.setattr(sys, "argv", [str(tmp_path / "deepnet")])
     flags = f"{FLAGS.replace('--cpu', '')} --methods dlcl --depths 1 --update-freq {passes}"
-    line = refusal(Path(deepnet), "compare", data, "--out", tmp_path / "grid", flags, env=env)
+    line = refused("deepnet compare", data, "--out grid", flags, cwd=tmp_path, env=env)
     assert f"--distributed-world-size {workers} --update-freq {passes // workers};" in line
 
 

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
+import torch
 from support.commands import (
     ENVIRONMENT,
     ROOT,
@@ -222,8 +223,12 @@ def test_after_a_kill_and_a_truncated_checkpoint_training_ends_as_if_whole(drive
 
 def test_a_run_that_the_monitor_stops_is_not_taken_for_finished(driver, tmp_path):
     # At this learning rate the model stays as it was drawn, and 500 updates are enough to say so.
-    stalled = "LR=1e-7 WARMUP=1 TOKENS_PER_UPDATE=12 MAX_UPDATE=2000 MONITOR=stop"
-    result = run(*driver, stalled, cwd=tmp_path, ok=False)
+    stalled = "LR=1e-7 WARMUP=1 TOKENS_PER_UPDATE=12 MONITOR=stop"
+    run(*driver, stalled, "prepare train MAX_UPDATE=1", cwd=tmp_path)
+    state = load(tmp_path / "run" / LAST)
+    state["optimizer_history"][-1]["num_updates"] = 495
+    torch.save(state, tmp_path / "run" / LAST)
+    result = run(*driver, stalled, "MAX_UPDATE=2000", cwd=tmp_path, ok=False)
     assert "the monitor stopped this run" in result.stderr
     assert "update 500: stalled at the unigram level" in result.stderr.splitlines()[-2]
     assert load(tmp_path / "run" / LAST)["optimizer_history"][-1]["num_updates"] == 501

@@ -1,4 +1,4 @@
-"""`deepnet` in the test's own process, for dry runs and refusals, which start no command."""
+"""`deepnet` in the test's own process, for dry runs and refusals."""
 
 import io
 import logging
