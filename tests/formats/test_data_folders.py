@@ -22,7 +22,7 @@ def test_a_manifest_is_saved_as_it_was_read(name, tmp_path):
     saved = (HERE / name / "deepnet.json").read_bytes()
     assert (tmp_path / "deepnet.json").read_bytes() == saved
     # A comparison's settings hold these.
-    assert {*vars(manifest), "format"} == set(json.loads(saved))
+    assert {*manifest.stored(), "format"} == set(json.loads(saved))
 
 
 @pytest.mark.parametrize("name", ["adopted", "monolingual"])
