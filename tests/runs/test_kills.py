@@ -79,14 +79,19 @@ def stage_of(job):
 
 
 def steps(job):
-    """The stage, each time that one starts or changes a file. Imports and logs change none."""
-    stage = None
+    """The stage, each time that one starts or turns to another file. Imports and logs don't count.
+
+    Nor do further writes to one file, as the kernel merges more of those on a busy machine.
+    """
+    stage = last = None
     for path in job.changes():
         if path.name == "stderr":
             if stage != (stage := stage_of(job)):
                 yield stage
-        elif stage and path.name != "stdout" and path.suffix not in (".log", ".lock"):
-            yield stage
+        elif path != last and path.name != "stdout" and path.suffix not in (".log", ".lock"):
+            last = path
+            if stage:
+                yield stage
 
 
 def outcome(folder, stdout):
@@ -156,8 +161,10 @@ def draw_aims(rng, stages, gaps):
 def kill_once(command, folder, aim):
     """The stage in which the kill landed, or None if the run was over by then."""
     with Job(*command, "--dir", DIR, folder=folder) as job:
-        in_stage = (stage for stage in steps(job) if stage == aim.stage)
-        if next(itertools.islice(in_stage, aim.steps, None), None):
+        # A kill that misses its stage falls on the next, so that the run isn't over for the others.
+        begun = itertools.dropwhile(lambda stage: stage != aim.stage, steps(job))
+        due = (stage for n, stage in enumerate(begun) if n == aim.steps or stage != aim.stage)
+        if next(due, None):
             if aim.delay:
                 time.sleep(aim.delay)
             job.kill(aim.is_whole)
