@@ -6,11 +6,13 @@ import random
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+from typing import ClassVar, Protocol
 
 from ..errors import DataError
 from .codes import read_codes
+from .lines import own_lines
 from .text import on_one_line
 from .workers import progress
 
@@ -25,40 +27,28 @@ _RESERVED = re.compile("(?<=<)(?=unk>|/?s>)|\u2585")
 _BYTE_PIECES = re.compile(r"(?<!\S)(?:<0x[0-9A-F]{2}>(?: |$))+")
 
 
-def _lines(paths: Sequence[Path]) -> Iterator[str]:
-    for path in paths:
-        with path.open(encoding="utf-8", newline="\n") as file:
-            yield from file
-
-
-class SubwordModel:
+class SubwordModel(Protocol):
     """Turns a sentence into pieces between spaces, and back."""
 
     # Whether the model works on words, so that text is tokenised first.
-    needs_words: bool
+    needs_words: ClassVar[bool]
 
-    def __init__(self, path: Path) -> None:
-        raise NotImplementedError
+    def __init__(self, path: Path) -> None: ...
 
     @staticmethod
     def file_name(language: str | None) -> str:
         """A joint model (None) has the name that fairseq's `from_pretrained` looks for."""
-        raise NotImplementedError
 
     @staticmethod
-    def learn(texts: Sequence[Path], size: int, output: Path) -> None:
-        raise NotImplementedError
+    def learn(texts: Sequence[Path], size: int, output: Path) -> None: ...
 
     @classmethod
     def rules(cls, path: Path) -> list[str]:
         """What decides the segmentation, apart from how the file was made or saved."""
-        raise NotImplementedError
 
-    def encode(self, sentence: str) -> str:
-        raise NotImplementedError
+    def encode(self, sentence: str) -> str: ...
 
-    def decode(self, pieces: str) -> str:
-        raise NotImplementedError
+    def decode(self, pieces: str) -> str: ...
 
 
 class SentencePiece(SubwordModel):
@@ -85,7 +75,7 @@ class SentencePiece(SubwordModel):
 
         share = SENTENCEPIECE_SAMPLE_BYTES / sum(path.stat().st_size for path in texts)
         rng = random.Random(1)
-        sample = (line[:-1] for line in _lines(texts) if rng.random() < share)
+        sample = (line[:-1] for line in own_lines(*texts) if rng.random() < share)
         model = io.BytesIO()
         try:
             sentencepiece.SentencePieceTrainer.train(
@@ -149,7 +139,7 @@ class SubwordNmt(SubwordModel):
 
         words: Counter[str] = Counter()
         with progress("counting words") as bar:
-            for line in _lines(texts):
+            for line in own_lines(*texts):
                 words.update(line.split())
                 bar.update()
                 if len(words) > 16 * BPE_WORD_TYPES:

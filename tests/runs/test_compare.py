@@ -1,17 +1,16 @@
 import json
-import shutil
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pytest
-from support.commands import load, processes_naming, refusal, run, warm_path, words
+from support.commands import load, processes_naming, refusal, run, words
+from support.in_process import refused
 
 from deepnet_fairseq.runs import results
 
 FLAGS = """--encoder-embed-dim 16 --encoder-ffn-embed-dim 24 --optimizer adam --lr 1e-2
-    --max-tokens 200 --max-update 4 --num-workers 0 --cpu --beam 1"""
+    --max-tokens 200 --max-update 4 --num-workers 0 --cpu --beam 1 --max-len-b 3"""
 
 
 def rows(table):
@@ -74,14 +73,16 @@ def test_a_comparison_keeps_a_second_one_out_and_its_runs_die_with_it(data, tmp_
 @pytest.mark.parametrize(
     ("gpus", "passes", "workers"), [(1, 4, 1), (3, 4, 2), (8, 4, 4), (8, 1, 1), (4, 6, 3)]
 )
-def test_an_update_is_the_same_on_any_number_of_gpus(gpus, passes, workers, data, tmp_path):
+def test_an_update_is_the_same_on_any_number_of_gpus(
+    gpus, passes, workers, data, tmp_path, monkeypatch
+):
     (tmp_path / "fairseq-train").write_text('#!/bin/sh\necho "error: $*"\nexit 1\n')
     (tmp_path / "fairseq-train").chmod(0o755)
     env = {"CUDA_VISIBLE_DEVICES": ",".join(map(str, range(gpus)))}
     # A run takes the fairseq-train that lies beside its deepnet.
-    deepnet = shutil.copy(shutil.which("deepnet", path=warm_path()), tmp_path)
+    monkeypatch.setattr(sys, "argv", [str(tmp_path / "deepnet")])
     flags = f"{FLAGS.replace('--cpu', '')} --methods dlcl --depths 1 --update-freq {passes}"
-    line = refusal(Path(deepnet), "compare", data, "--out", tmp_path / "grid", flags, env=env)
+    line = refused("deepnet compare", data, "--out grid", flags, cwd=tmp_path, env=env)
     assert f"--distributed-world-size {workers} --update-freq {passes // workers};" in line
 
 
@@ -98,7 +99,7 @@ def test_an_update_is_the_same_on_any_number_of_gpus(gpus, passes, workers, data
 )
 def test_a_mistake_is_named_before_any_run(flags, cause, data, tmp_path):
     command = ("deepnet compare", data, "--out", tmp_path, FLAGS, "--methods deepnorm --depths 1")
-    assert cause in refusal(*command, flags) and not list(tmp_path.iterdir())
+    assert cause in refused(*command, flags, cwd=tmp_path) and not list(tmp_path.iterdir())
 
 
 def test_the_table_lists_seeds_sorts_depths_and_marks_failures():
