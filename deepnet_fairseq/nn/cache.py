@@ -50,10 +50,10 @@ class DecodingStep(NamedTuple):
     """
 
     x: Tensor
-    position: Tensor
     self_mask: Tensor
     memory_mask: Tensor
     slots: Tensor
+    position: Tensor
 
 
 class DecodingCache:
@@ -107,7 +107,7 @@ class DecodingCache:
         places = (self._grouped(slots) + starts[:, None, None]).flatten()
         self.steps += 1
         position, masks = places.new_full((1, 1), self.steps), self._grouped(mask)[:, None]
-        return DecodingStep(self._grouped(x[:, 0]), position, masks, self._memory_mask, places)
+        return DecodingStep(self._grouped(x[:, 0]), masks, self._memory_mask, places, position)
 
     def backends(self, step: DecodingStep) -> Iterator[tuple[Cached, Cached]]:
         """For each layer, those of its self-attention and its cross-attention."""

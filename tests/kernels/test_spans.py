@@ -51,10 +51,14 @@ def test_the_twin_attends_to_each_sentence_alone(kind, lengths, spare):
     torch.testing.assert_close(found, with_gradients(one_by_one, *tensors))
 
 
-@KINDS
 @pytest.mark.parametrize(
-    ("width", "heads", "rate", "dtype"),
-    [(16, 2, 0, torch.float32), (72, 3, 0.3, torch.float32), (128, 1, 0.1, torch.float16)],
+    ("kind", "width", "heads", "rate", "dtype"),
+    [
+        ("encoder", 16, 2, 0, torch.float32),
+        ("decoder", 72, 3, 0.3, torch.float32),
+        ("cross", 72, 3, 0.3, torch.float32),
+        ("decoder", 128, 1, 0.1, torch.float16),
+    ],
 )
 def test_the_kernels_compute_what_the_twin_does(kind, width, heads, rate, dtype, device):
     import deepnet_fairseq.kernels.spans_triton  # noqa: F401

@@ -24,8 +24,6 @@ from support.models import (
 from deepnet_fairseq.errors import ConfigError, MismatchError
 from deepnet_fairseq.kernels import graphs
 
-pytestmark = pytest.mark.quick
-
 
 def beam_like_order(data, rows, beam):
     """Sentences may finish, and each surviving one picks among its own hypotheses."""
@@ -43,7 +41,8 @@ def test_steps_equal_the_full_pass_however_rows_are_reordered(variant, next_orde
     model = perturbed(build(variant, "--decoder-learned-pos" if variant == "prenorm" else ""))
     model.decoder.need_attn = True
 
-    @settings(max_examples=8)
+    # The cache is the same for every method, so a few take many orders.
+    @settings(max_examples=8 if variant.startswith("deepnorm") else 3)
     @given(st.data(), st.integers(1, 3))
     @torch.no_grad()
     def check(data, beam):
@@ -63,6 +62,7 @@ def test_steps_equal_the_full_pass_however_rows_are_reordered(variant, next_orde
     check()
 
 
+@pytest.mark.quick
 def test_the_memory_is_projected_once_for_each_sentence_and_no_weights_are_made():
     model, shapes, state = build("deepnorm"), [], {}
     projection = model.decoder.layers[0].encoder_attn.kv_proj
@@ -117,6 +117,7 @@ def test_replayed_steps_find_what_plain_ones_do(variant, gpu):
     assert len(graphs_of(graphed)) == 1
 
 
+@pytest.mark.quick
 def test_graphs_outlast_batches_that_grow_and_shrink_the_cache(gpu):
     plain = perturbed(build("deepnorm")).to(gpu)
     # Some sentences then end early, and others go on.
@@ -157,6 +158,7 @@ def test_a_graph_that_computes_something_else_is_refused(gpu, monkeypatch):
     assert len(searched(model, batch()[0].to(gpu))) == 3
 
 
+@pytest.mark.quick
 @torch.no_grad()
 def test_searches_at_once_have_their_own_caches_and_later_ones_allocate_nothing():
     model = for_generation(perturbed(build("deepnorm")))

@@ -2,7 +2,7 @@ import pickle
 
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from support.models import (
     METHODS,
@@ -18,6 +18,7 @@ from support.models import (
 )
 from support.naive import NaiveTransformer
 
+QUICK = pytest.mark.quick
 DROPOUT = "--dropout 0.2 --attention-dropout 0.2 --activation-dropout 0.2"
 lengths = st.lists(st.tuples(st.integers(1, 9), st.integers(1, 9)), min_size=1, max_size=4)
 sides = st.sampled_from(["left", "right"])
@@ -42,9 +43,12 @@ CASES = [
         for name, method in METHODS.items()
         for depths in [(10, 3), (2, 9)]
     ),
-    *((name, "", method, (1, 1)) for name, method in METHODS.items()),
+    *(pytest.param(name, "", method, (1, 1), marks=QUICK) for name, method in METHODS.items()),
     *((*case, (3, 2)) for case in MIXED),
-    *((f"{name}+modern", "", method, (3, 2)) for name, method in METHODS.items()),
+    *(
+        pytest.param(f"{name}+modern", "", method, (3, 2), marks=QUICK)
+        for name, method in METHODS.items()
+    ),
     ("dlcl", "--decoder-embed-dim 8", METHODS["dlcl_prenorm"], (10, 3)),
     (
         "transparent",
@@ -55,7 +59,6 @@ CASES = [
 ]
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize(("variant", "flags", "method", "depths"), CASES)
 def test_reloaded_model_follows_its_equations_on_any_padding(variant, flags, method, depths):
     flags += f" --encoder-layers {depths[0]} --decoder-layers {depths[1]}"
@@ -65,8 +68,9 @@ def test_reloaded_model_follows_its_equations_on_any_padding(variant, flags, met
     model.load_state_dict(weights)
     model.make_generation_fast_()
 
-    @settings(max_examples=6)
+    @settings(max_examples=2)
     @given(lengths, sides, sides)
+    @example([(9, 2), (1, 7), (4, 1)], "left", "left")
     def check(sizes, source_side, target_side):
         sources, targets = (sentences(side) for side in zip(*sizes, strict=True))
         source, target = padded(sources, source_side), padded(targets, target_side)

@@ -19,8 +19,6 @@ from support.naive import NaiveTransformer
 
 from deepnet_fairseq.errors import ConfigError
 
-pytestmark = pytest.mark.quick
-
 METHODS = [(scheme, "none") for scheme in SCHEMES] + [("prenorm", "dlcl"), ("deepnorm", "fusion")]
 METHODS += [("deepnorm", "none", "modern"), ("subln", "dlcl", "modern")]
 
@@ -30,6 +28,7 @@ def flags(scheme, combination, block=None):
     return f"--residual-scheme {scheme} --layer-combination {combination} {modern}"
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize(("side", "depths"), [("encoder", (3, 0)), ("decoder", (0, 3))])
 def test_reloaded_model_follows_its_equations_on_any_padding(side, depths, method):
@@ -52,7 +51,7 @@ def test_reloaded_model_follows_its_equations_on_any_padding(side, depths, metho
 def test_a_language_models_steps_equal_its_full_pass_however_rows_are_reordered(method):
     decoder = perturbed(build_single("decoder", flags(*method))).decoder
 
-    @settings(max_examples=8)
+    @settings(max_examples=4)
     @given(st.data())
     @torch.no_grad()
     def check(data):

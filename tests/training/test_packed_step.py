@@ -27,11 +27,15 @@ from torch.utils._pytree import tree_map
 
 from deepnet_fairseq.errors import ConfigError, MismatchError
 from deepnet_fairseq.kernels import spans
+from deepnet_fairseq.nn.backends import Padded
+from deepnet_fairseq.nn.layer import Layer
 from deepnet_fairseq.training.packed import loss as packed_loss
 from deepnet_fairseq.training.packed.check import require_agreement
 from deepnet_fairseq.training.packed.step import PackedStep
 
 DROPOUT = "--dropout 0.2 --attention-dropout 0.2 --activation-dropout 0.2"
+# Triton's interpreter takes its time over each head of each layer.
+FEW_HEADS = "--encoder-attention-heads 1 --decoder-attention-heads 2 --encoder-layers 2"
 LENGTHS = ((5, 2, 7), (4, 6, 1)), ((1,), (1,)), ((9, 9, 9, 30), (20, 3, 2, 11))
 
 
@@ -64,8 +68,7 @@ def packed_results(step, own, **options):
 
 
 def attend_by_mask(own, query, pairs, heads, noise):
-    """What the Triton kernel computes without dropout."""
-    assert noise is None
+    """What the Triton kernel computes, but for its dropout."""
     keys = torch.arange(len(pairs))
     is_seen = (own.keys[0, :, None] <= keys) & (keys < own.keys[1, :, None])
     inputs = (x.unflatten(1, (heads, -1)).transpose(0, 1) for x in (query, *pairs.chunk(2, 1)))
@@ -93,7 +96,6 @@ def assert_like_plain(variant, flags, device="cpu"):
         assert (found[1] - gradient).norm() < tolerance * gradient.norm()
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize("variant", [*VARIANTS, *MODERN_VARIANTS])
 def test_loss_and_gradients_are_the_plain_models(variant, uncompiled):
     assert_like_plain(variant, "--steady")
@@ -117,8 +119,7 @@ def test_a_replayed_graph_gives_the_plain_loss_and_gradients(variant, gpu, uncom
     if gpu == "cpu" and variant not in ("deepnorm+modern", "transparent"):
         # The interpreter is slow, and the kernel is the same for every method.
         monkeypatch.setattr(spans.RowSpans, "attend", attend_by_mask)
-    heads = "--encoder-attention-heads 1 --decoder-attention-heads 2 --encoder-layers 2"
-    assert_like_plain(variant, f"--steady --decoder-layers 1 {heads}", gpu)
+    assert_like_plain(variant, f"--steady --decoder-layers 1 {FEW_HEADS}", gpu)
 
 
 @pytest.mark.parametrize(
@@ -136,11 +137,23 @@ def test_a_graph_with_bfloat16_matrices_passes_the_check(variant, gpu, uncompile
     require_agreement(PackedStep(model, CRITERION, 60), model, CRITERION, sample(*LENGTHS[0]))
 
 
-@pytest.mark.parametrize("scheme", [*SCHEMES, "deepnorm+modern"])
-def test_a_stacks_layers_trace_whole_and_once_for_any_batch(scheme):
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_every_schemes_layers_trace_whole_and_as_one_graph(scheme):
     torch.compiler.reset()
     counters.clear()
-    assert_like_plain(scheme, "--compile-layers eager")
+    # A decoder's layer has every kind of sub-layer.
+    decoder, x = build(scheme).decoder, torch.randn(2, 3, 16)
+    contexts = decoder.contexts(torch.ones(2, 3), Padded(causal=True), Padded(), [x + 1])
+    compute = torch.compile(Layer.compute, backend="eager", fullgraph=True)
+    for layer, context in zip(decoder.layers, contexts, strict=True):
+        torch.testing.assert_close(compute(layer, x, context), layer.compute(x, context))
+    assert counters["stats"]["unique_graphs"] == 1
+
+
+def test_the_step_traces_once_for_any_batch():
+    torch.compiler.reset()
+    counters.clear()
+    assert_like_plain("normformer+modern", "--compile-layers eager")
     # The encoder's layer, the decoder's and the loss.
     assert counters["stats"]["unique_graphs"] == 3
 
@@ -152,7 +165,9 @@ def test_triton_path_compiles_once(gpu, monkeypatch):
     counters.clear()
     backend = "aot_eager" if gpu == "cpu" else "inductor"
     assert_like_plain(
-        "dlcl_prenorm+modern", f"--checkpoint-activations --compile-layers {backend}", gpu
+        "dlcl_prenorm+modern",
+        f"--checkpoint-activations --compile-layers {backend} {FEW_HEADS}",
+        gpu,
     )
     assert counters["stats"]["unique_graphs"] == 3
 
@@ -161,10 +176,11 @@ def test_a_seed_gives_one_dropout_with_or_without_graphs_and_recomputing(
     gpu, uncompiled, monkeypatch
 ):
     own, results = sample(*LENGTHS[0]), []
+    sizes = f"{FEW_HEADS} --encoder-layers 1 --decoder-layers 1 --decoder-attention-heads 1"
     for flags, no_graphs in (("", "0"), ("--checkpoint-activations", "0"), ("", "1")):
         monkeypatch.setenv("DEEPNET_NO_GRAPHS", no_graphs)
         torch.manual_seed(0)
-        step = PackedStep(build("transparent", f"{DROPOUT} {flags}").to(gpu), CRITERION, 60)
+        step = PackedStep(build("transparent", f"{DROPOUT} {flags} {sizes}").to(gpu), CRITERION, 60)
         step.prepare(own)
         # As fairseq does before each update.
         torch.manual_seed(1)
@@ -219,7 +235,9 @@ def trainer_for(data, flags, device="cpu"):
     return Trainer(cfg, task, task.build_model(cfg.model), task.build_criterion(cfg.criterion))
 
 
-def test_the_host_does_the_same_work_for_an_update_at_any_depth(data, gpu, uncompiled):
+def test_the_host_does_the_same_work_for_an_update_at_any_depth(data, gpu, uncompiled, monkeypatch):
+    if gpu == "cpu":
+        monkeypatch.setattr(spans.RowSpans, "attend", attend_by_mask)
     counts = []
     for depth in (1, 4):
         sizes = f"--encoder-layers {depth} --decoder-layers {depth} --max-tokens 60"
