@@ -11,9 +11,18 @@ use_environment test
 ruff check .
 ruff format --check --quiet .
 lint-imports --no-cache --no-logo
+types=""
 if [[ " $* " != *" --quick "* ]]; then
-  mypy
   shellcheck --external-sources --check-sourced .ci/run {scripts,experiments,deepnet_fairseq/runs}/*.sh examples/*.sbatch
   shellcheck --shell bash examples/*/settings.sh
+  # Without its cache, mypy takes a minute on one core, so it runs beside the tests.
+  exec {report}< <(mypy 2>&1)
+  types=$!
 fi
-pytest --numprocesses auto --maxprocesses 8 --dist worksteal "$@"
+status=0
+pytest --numprocesses auto --maxprocesses 8 --dist worksteal "$@" || status=$?
+if [[ $types ]]; then
+  cat <&"$report"
+  wait "$types" || status=$?
+fi
+exit "$status"

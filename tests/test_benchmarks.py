@@ -1,3 +1,6 @@
+import shlex
+from pathlib import Path
+
 import torch
 from support import torchscale_interface
 from support.commands import ROOT, run
@@ -41,11 +44,19 @@ def test_torchscale_gets_our_sizes_and_no_padding():
     )
 
 
-def test_a_rehearsal_of_the_gpu_benchmark_fills_its_table(tmp_path):
+def test_a_rehearsal_of_the_gpu_benchmark_fills_its_table(data, tmp_path):
     (tmp_path / "rehearse.py").write_text(REHEARSAL)
-    command = "warm-python rehearse.py --rehearse --max-tokens 256 --rounds 1"
-    table = run(command, cwd=tmp_path).stdout
+    command = "warm-python rehearse.py --rehearse --max-tokens 64 --rounds 1 --data"
+    table = run(command, data, cwd=tmp_path).stdout
     rows = [line.split("|")[2:4] for line in table.splitlines() if "s/s " in line]
     training = ["stock", "torchscale", "ours", "ours, --packed"]
     assert [name.strip() for name, _ in rows] == [*training * 3, "stock", "ours", "CTranslate2"]
     assert all(float(speed.split()[0]) > 0 for _, speed in rows)
+
+
+def test_the_benchmarks_made_up_text_becomes_a_data_folder(tmp_path):
+    code = "from benchmarks import gpu; print(gpu.make_data(gpu.Path(sys.argv[1]), 60, 60))"
+    code = shlex.quote(f"import sys; sys.path.append({str(ROOT)!r}); {code}")
+    folder = Path(run("warm-python -c", code, tmp_path).stdout.strip())
+    assert (folder / "valid.en-de.de.bin").exists()
+    assert (folder / "dict.en.txt").read_text() == (folder / "dict.de.txt").read_text()

@@ -2,7 +2,7 @@ import json
 import re
 
 import pytest
-from support.commands import TRAINING, refusal, run, run_fresh, train
+from support.commands import TRAINING, refusal, run, run_stock, train
 from support.methods import write_hungry_method
 
 
@@ -15,8 +15,8 @@ def test_the_probe_takes_the_updates_that_training_would(data, tmp_path):
     log = train(data, tmp_path / "run", flags, "--update-freq 2 --max-update 5").stdout
     # Two workers' batches go through one process, and nothing is saved.
     elsewhere = "--distributed-world-size 2 --save-dir unused --updates 5 --out out"
-    # From a cold start, as the process that measures has to import the plugin for itself.
-    result = run_fresh("deepnet probe", data, TRAINING, flags, elsewhere, cwd=tmp_path)
+    # The process that measures has to import the plugin for itself.
+    result = run_stock("deepnet probe", data, TRAINING, flags, elsewhere, cwd=tmp_path)
     (found,) = probes(tmp_path / "out")
     losses = [float(json.loads(line)["loss"]) for line in re.findall(r"train_inner \| (.*)", log)]
     assert [step["loss"] for step in found["steps"][1:]] == pytest.approx(losses, abs=2e-3)

@@ -33,9 +33,10 @@ def assert_close_weights(one, other):
 
 
 @pytest.mark.parametrize(
-    "sharding", ["", "--zero-sharding os --optimizer deepnet_adam", f"--zero-sharding os {STEADY}"]
+    "sharding", ["--zero-sharding os --optimizer deepnet_adam", f"--zero-sharding os {STEADY}"]
 )
 def test_a_resumed_run_in_two_processes_equals_an_uninterrupted_one(sharding, data, tmp_path):
+    """test_layerdrop.py resumes without sharding."""
     flags = f"--ddp-backend legacy_ddp --arch transformer_dlcl --dropout 0.1 {sharding}"
     train_in_two(data, tmp_path / "whole", flags, "--max-update 8 --zero-sharding none")
     for stop in (3, 8):

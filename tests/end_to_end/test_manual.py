@@ -29,7 +29,6 @@ def test_ci_runs_the_readmes_scripts():
     )
 
 
-@pytest.mark.quick
 def test_every_deepnet_run_in_the_manual_can_be_planned(tmp_path):
     (tmp_path / "data-bin").symlink_to(ROOT / "tests/formats/v1/sentencepiece")
     lines = {c for page in PAGES for c in commands(page) if c.startswith("deepnet run ")}

@@ -40,6 +40,7 @@ def test_the_saved_model_validates_as_it_did_in_training_and_decodes(variant, da
     assert len(Translator(tmp_path / LAST, data, max_len_b=12).translate(sources)) == 20
 
 
+@pytest.mark.quick
 def test_alpha_and_beta_are_logged(data, tmp_path):
     log = train(data, tmp_path, "--encoder-layers 6 --decoder-layers 6 --max-update 1").stdout
     assert "alpha=1.4179, beta=0.4970" in log and "alpha=2.0598, beta=0.3433" in log

@@ -8,8 +8,6 @@ from support.formats import ROWS, WRITERS, content_of, delimited, wmt_xml
 
 from deepnet_fairseq.inference.score import paper_tokens
 
-pytestmark = pytest.mark.quick
-
 
 @pytest.fixture
 def score(tmp_path):
@@ -22,6 +20,7 @@ def score(tmp_path):
     return scores
 
 
+@pytest.mark.quick
 def test_bleu_worked_out_by_hand(score):
     (found,) = score("hyp --ref ref", hyp="a b c d x, f\n", ref="a b c d e, f g\n")
     # 6 of 7 words, 4 of 6 bigrams, 2 of 5 trigrams, 1 of 4 four-grams; 7 tokens against 8.

@@ -15,8 +15,6 @@ from deepnet_fairseq.corpus.locations import COMPRESSIONS
 from deepnet_fairseq.corpus.sources import Reading, read_corpus
 from deepnet_fairseq.errors import DataError
 
-pytestmark = pytest.mark.quick
-
 TEXT_FORMATS = [name for name in WRITERS if "parquet" not in name]
 sentences = st.text("a ü中😀\"',;|\\&<>{}#\t\n", max_size=9).map(lambda s: f"{s}x{s[::-1]}")
 
@@ -37,6 +35,7 @@ def test_random_pairs_come_back(name, rows, block):
 
 
 @pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.quick
 def test_compressed_renamed_and_archived_files_give_the_same_pairs(name, tmp_path):
     content = content_of(name, ROWS)
     for suffix in COMPRESSIONS:
@@ -49,6 +48,7 @@ def test_compressed_renamed_and_archived_files_give_the_same_pairs(name, tmp_pat
 
 
 @pytest.mark.parametrize("name", TEXT_FORMATS)
+@pytest.mark.quick
 def test_resaved_files_give_the_same_pairs(name):
     text = WRITERS[name](ROWS)
     for content in (
@@ -65,6 +65,7 @@ def test_resaved_files_give_the_same_pairs(name):
 
 # The sides of NIST's XML have roles, and no languages.
 @pytest.mark.parametrize("name", [name for name in WRITERS if name != "nist.xml"])
+@pytest.mark.quick
 def test_the_other_direction_and_another_language(name):
     content = content_of(name, ROWS)
     assert read_content(name, content, pair=("deu_Latn", "en")) == [row[::-1] for row in ROWS]
@@ -96,6 +97,7 @@ def test_an_endless_cell_is_cut_and_shifts_nothing(name, caplog):
 
 
 @pytest.mark.parametrize("name", ["pairs.parquet", "pairs.jsonl", "pairs.tmx", "wmt.xml"])
+@pytest.mark.quick
 def test_a_truncated_file_is_refused(name):
     with pytest.raises(DataError, match=f"{name}.*(truncated|not JSON|not well-formed)"):
         read_content(name, content_of(name, ROWS)[:-40])
