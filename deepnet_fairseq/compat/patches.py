@@ -46,8 +46,8 @@ def apply() -> None:
     sys.excepthook = mistakes.explaining(sys.excepthook)
     _hook_into_trainer()
     if omegaconf.__version__.startswith("2.0."):
-        leaves: list[Any] = omegaconf.ValueNode.__subclasses__()
-        for kind in (omegaconf.DictConfig, omegaconf.ListConfig, *leaves):
+        kinds: list[Any] = [omegaconf.DictConfig, omegaconf.ListConfig]
+        for kind in kinds + omegaconf.ValueNode.__subclasses__():
             kind.__deepcopy__ = _copy_config_node
     for name in ("add_param_group", "zero_grad", "state_dict", "load_state_dict"):
         _spare_importing_compiler(name)

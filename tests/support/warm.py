@@ -80,8 +80,7 @@ def serve(address, has_plugin):
             # A client that was killed as it asked leaves the line open.
             if (request := client.makefile().readline()).endswith("\n"):
                 argv, *surroundings = json.loads(request)
-                argv[0] = argv[0].rpartition("/")[2]
-                for word in argv:
+                for word in [argv[0].rpartition("/")[2], *argv[1:]]:
                     for name in EXTRAS.get(word, []):
                         import_module(name)
                 gc.freeze()
@@ -145,9 +144,9 @@ def run_python(argv):
 
 
 def run_command(argv, scripts):
-    sys.argv = argv
+    sys.argv, name = argv, argv[0].rpartition("/")[2]
     try:
-        status = run_python(argv[1:]) if argv[0] == "warm-python" else scripts[argv[0]].load()()
+        status = run_python(argv[1:]) if name == "warm-python" else scripts[name].load()()
     except SystemExit as stop:
         status = stop.code
     except Exception:
