@@ -13,7 +13,7 @@ ruff format --check --quiet .
 lint-imports --no-cache --no-logo
 types=""
 if [[ " $* " != *" --quick "* ]]; then
-  shellcheck --external-sources --check-sourced .ci/run {scripts,experiments,deepnet_fairseq/runs}/*.sh examples/*.sbatch
+  shellcheck --external-sources --check-sourced .ci/run {scripts,experiments,deepnet_fairseq/runs/legacy}/*.sh examples/*.sbatch
   shellcheck --shell bash examples/*/settings.sh
   # Without its cache, mypy takes a minute on one core, so it runs beside the tests.
   exec {report}< <(mypy 2>&1)

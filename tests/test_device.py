@@ -8,7 +8,7 @@ from support.commands import run_fresh
 from support.models import VARIANTS, batch, build, perturbed
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("variant", [*VARIANTS, "deepnorm+modern"])
 def test_logits_and_gradients_are_those_of_float64_on_a_cpu(variant, device):
     inputs, model, results = batch(), perturbed(build(variant, "--steady")).train(), []
     # Beside a model on a GPU, a tensor that is made without a device lands on another one. With

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from ..corpus.locations import STANDARD_INPUT, exists, missing
-from ..corpus.reading.records import Request, Role
+from ..corpus.reading.records import ColumnRole, Request
 from ..corpus.workers import progress
 from ..errors import ConfigError
 from ..inference.feeding import Shard, windows
@@ -46,7 +46,7 @@ def run(args: argparse.Namespace) -> None:
     # The pipeline takes numbered lines, so a shard samples and warns as the whole input would.
     pipeline = Translator(args.checkpoints, args.data, **options)._pipeline
     engine = pipeline.engine
-    request = Request((Role.SOURCE,), *engine.languages, args.columns, encoding=args.encoding)
+    request = Request((ColumnRole.SOURCE,), *engine.languages, args.columns, encoding=args.encoding)
     with progress("translating") as bar:
         bar.disable = args.input == STANDARD_INPUT and sys.stdin.isatty()
         for window in windows(args.input, request, shard, engine.draws_by_batch):

@@ -10,7 +10,7 @@ from ..errors import DataError
 from . import locations
 from .lines import Row, align
 from .reading.reader import Reader, read_parallel
-from .reading.records import Request, Role
+from .reading.records import ColumnRole, Request
 
 # A source and a target language, or the one language of a language model's text.
 Pair = tuple[str, ...]
@@ -115,21 +115,23 @@ def _whole_archive(archive: Path, pair: Pair) -> Corpus:
 def read_corpus(corpus: Corpus, pair: Pair, reading: Reading, strict: bool) -> Iterator[Row | None]:
     """Rows of a source and its translations. See `Reader` for None and `strict`."""
     if len(corpus) == 1:
-        both = _request((Role.SOURCE, Role.REFERENCE), pair, reading)
+        both = _request((ColumnRole.SOURCE, ColumnRole.REFERENCE), pair, reading)
         return Reader(corpus[0], both, strict).rows()
     whole = Reading(encoding=reading.encoding)
-    source, target = (_request((role,), pair, whole) for role in (Role.SOURCE, Role.REFERENCE))
+    source, target = (
+        _request((role,), pair, whole) for role in (ColumnRole.SOURCE, ColumnRole.REFERENCE)
+    )
     return read_parallel([(corpus[0], source), *((path, target) for path in corpus[1:])])[1]
 
 
 def read_text(corpus: Corpus, pair: Pair, reading: Reading, strict: bool) -> Iterator[Row | None]:
     """As `read_corpus`, for the source alone."""
-    rows = Reader(corpus[0], _request((Role.SOURCE,), pair, reading), strict).rows()
+    rows = Reader(corpus[0], _request((ColumnRole.SOURCE,), pair, reading), strict).rows()
     if strict:
         return align([(row[0] for row in rows if row)], [str(corpus[0])])
     return (row and row[:1] for row in rows)
 
 
-def _request(roles: tuple[Role, ...], pair: Pair, reading: Reading) -> Request:
+def _request(roles: tuple[ColumnRole, ...], pair: Pair, reading: Reading) -> Request:
     target = pair[1] if len(pair) == 2 else None
     return Request(roles, pair[0], target, reading.columns, encoding=reading.encoding)

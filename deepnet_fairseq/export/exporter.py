@@ -9,11 +9,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.torch_version import TorchVersion
 
 from ..checkpoints.opening import Checkpoint
 from ..checkpoints.storage import write_checkpoint
 from ..checkpoints.vetting import require_ours
-from ..corpus.folder import DataFolder
+from ..corpus.folder import DataFolder, require_unused
 from ..errors import CheckpointError, ConfigError, MismatchError
 from ..files import staged
 from ..inference.exported_model import (
@@ -58,11 +59,6 @@ def input_files(path: Path, data: Path) -> Iterator[Path]:
             yield file
 
 
-def _require_free(out: Path) -> None:
-    if out.exists() and (out.is_file() or any(out.iterdir())):
-        raise ConfigError(f"{out} exists already; remove it, or choose another --out")
-
-
 def _copy_vocabularies(data: DataFolder, folder: Path) -> DataFolder:
     """Make `folder` open as a data folder with no text."""
     copy = DataFolder(folder, data.manifest)
@@ -104,7 +100,9 @@ class Exporter:
     def to_ctranslate2(self, out: Path, quantization: str | None) -> Agreement:
         self._require_foldable()
         ctranslate2, data = import_ctranslate2(), DataFolder.open(self._data)
-        _require_free(out)
+        if TorchVersion(ctranslate2.__version__) < "4.6.3":
+            raise ConfigError("this needs CTranslate2 4.6.3; run `pip install -U ctranslate2`")
+        require_unused(out)
         directions = self._directions()
         from .ctranslate2 import write
 
@@ -121,7 +119,7 @@ class Exporter:
     def to_huggingface(self, out: Path) -> list[str]:
         """Returns what the checks found."""
         data = DataFolder.open(self._data)
-        _require_free(out)
+        require_unused(out)
         directions = self._directions()
         require_transformers("google.protobuf")
         from .huggingface.checks import Checker

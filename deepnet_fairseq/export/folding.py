@@ -56,7 +56,7 @@ def folded_weights(model: Any) -> dict[str, Tensor]:
         side = stack.side.value
         del weights[f"{side}.{stamp.STAMP_KEY}"]
         ramp = float(weights.pop(f"{side}.branch_ramp.scale", 1))
-        scale_branches(weights, stack.scheme, ramp / stack.scheme.alpha)
+        scale_branches(weights, stack.spec, ramp / stack.scheme.alpha)
     return weights
 
 

@@ -83,4 +83,6 @@ class ExportedModel:
                 )
 
     def save(self, folder: Path) -> None:
-        write_json(folder / DESCRIPTION, {"format": FORMAT_VERSION, **asdict(self)})
+        # Only our own class for Hugging Face has changed, so earlier releases may serve the rest.
+        version = FORMAT_VERSION if "modeling_deepnet.py" in self.checksums else 2
+        write_json(folder / DESCRIPTION, {"format": version, **asdict(self)})

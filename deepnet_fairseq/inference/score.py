@@ -13,7 +13,7 @@ from typing import Any
 from ..corpus import languages
 from ..corpus.locations import STANDARD_INPUT
 from ..corpus.reading.reader import read_parallel
-from ..corpus.reading.records import Request, Role
+from ..corpus.reading.records import ColumnRole, Request
 from ..corpus.words import Moses
 from ..errors import ConfigError, DataError
 from .measuring import Corpus, measure, p_values
@@ -160,10 +160,13 @@ def _read(
     if [*systems, *references].count(STANDARD_INPUT) > 1:
         raise ConfigError("only one of the files can be -, for standard input")
     of_references = Request(
-        (Role.REFERENCE,), None, how.language, how.columns, encoding=how.encoding
+        (ColumnRole.REFERENCE,), None, how.language, how.columns, encoding=how.encoding
     )
     of_systems = replace(
-        of_references, roles=(Role.HYPOTHESIS,), columns=how.system_columns, flag="--hyp-columns"
+        of_references,
+        roles=(ColumnRole.HYPOTHESIS,),
+        columns=how.system_columns,
+        flag="--hyp-columns",
     )
     own = {path.resolve() for path in references}
     by_file, rows = read_parallel(

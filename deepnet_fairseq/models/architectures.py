@@ -1,16 +1,15 @@
 """Every --arch name, as a table of defaults."""
 
 import logging
-from dataclasses import field, fields, is_dataclass, make_dataclass
+from dataclasses import field, make_dataclass
 from difflib import get_close_matches
 from typing import Any
 
 from fairseq import models as registries
-from fairseq.dataclass.configs import FairseqConfig
 
 from ..errors import ConfigError
 from ..nn.schemes import SCHEMES
-from .config import OWN_OPTIONS, DeepTransformerConfig, LanguageModelConfig, MaskedModelConfig, flag
+from .config import OWN_OPTIONS, DeepTransformerConfig, LanguageModelConfig, MaskedModelConfig
 from .shapes import DeepLanguageModel, DeepMaskedModel, DeepTransformerModel
 
 logger = logging.getLogger(__name__)
@@ -156,16 +155,13 @@ def register(name: str, defaults: Defaults, shape: Shape = TRANSLATION) -> None:
 
 
 def _vet_own_option(option: str, default: Any) -> None:
-    """A misspelt option, or one of the trainer's, would become a flag that changes nothing."""
-    groups = [group for group in vars(FairseqConfig()).values() if is_dataclass(group)]
-    shapes = DeepTransformerConfig, LanguageModelConfig, MaskedModelConfig
-    taken = {known.name for config in (*groups, *shapes) for known in fields(config)}
+    """A misspelt option would become a flag that changes nothing."""
     if not option.isidentifier():
         raise ConfigError(f"register: write {option!r} as a name in Python, with underscores")
-    for near in get_close_matches(option, taken, 1, cutoff=0.93):
-        raise ConfigError(
-            f"register: {option} is not this model's, and too like {flag(near)} to be new"
-        )
+    shapes = DeepTransformerConfig, LanguageModelConfig, MaskedModelConfig
+    taken = {"arch", *(name for config in shapes for name in dir(config))}
+    for near in get_close_matches(option, taken, 1, cutoff=0.85):
+        raise ConfigError(f"register: a new flag can't be named {option}, as models have {near}")
     # fairseq gives a switch no way to be turned off.
     if type(default) not in (int, float, str) and default is not False:
         raise ConfigError(f"register: {option} needs a number, a string or False as its default")

@@ -10,7 +10,8 @@ from ..errors import CheckpointError
 from ..nn.combinations import COMBINATIONS, Combination, Origins
 from ..nn.layer import Layer
 from ..nn.roles import Role, weight_table
-from ..nn.schemes import Scheme
+from ..nn.schemes import PostNorm
+from ..nn.spec import StackSpec
 from . import stamp
 from .stacks import combination_name, scheme_of
 
@@ -31,7 +32,7 @@ def resize(weights: Weights, options: Any, origins: Origins) -> None:
         combination = COMBINATIONS[method := combination_name(options, side)]
         for modules in ("layers", *(f"history.{own}" for own in combination.per_layer)):
             _renumber(weights, f"{name}.{modules}.", origins[side])
-        scale_branches(weights, scheme, wanted["alpha"] / saved[side]["alpha"])
+        scale_branches(weights, scheme.spec, wanted["alpha"] / saved[side]["alpha"])
         weights[f"{name}.{stamp.STAMP_KEY}"] = stamp.encode(wanted)
         mixing = _taken(weights, f"{name}.history.")
         try:
@@ -44,18 +45,17 @@ def resize(weights: Weights, options: Any, origins: Origins) -> None:
         weights.update({f"{name}.history.{key}": weight for key, weight in mixing.items()})
 
 
-def scale_branches(weights: Weights, scheme: Scheme, factor: float) -> None:
-    """Multiply the output of each sub-layer of the scheme's stack by `factor`, in new tensors.
+def scale_branches(weights: Weights, spec: StackSpec, factor: float) -> None:
+    """Multiply the output of each sub-layer of a stack by `factor`, in new tensors.
 
     This moves weights to another alpha, as LN(a x + f) = LN(b x + f b / a) up to LN's epsilon.
     """
-    # All layers have the same last projections, so one layer tells their names.
+    # A plain layer tells the names of the last projections, whatever weights a join may add.
     with torch.random.fork_rng(devices=()):
-        parts = weight_table(Layer(0, scheme, Combination(scheme)))
-    for name in (part.name for part in parts if part.role in (Role.OUTPUT, Role.FFN_OUT)):
-        for index in range(scheme.spec.depth):
-            key = f"{scheme.spec.side.value}.layers.{index}.{name}"
-            weights[key] = weights[key].float() * factor
+        parts = weight_table(Layer(0, plain := PostNorm(spec), Combination(plain)))
+    names = [part.name for part in parts if part.role in (Role.OUTPUT, Role.FFN_OUT)]
+    keys = {f"{spec.side.value}.layers.{i}.{name}" for i in range(spec.depth) for name in names}
+    weights.update({key: weights[key].float() * factor for key in keys & weights.keys()})
 
 
 def _taken(weights: Weights, prefix: str) -> Weights:

@@ -146,6 +146,11 @@ def validate_run(cfg: Any) -> None:
     root = cfg._get_root()
     for name in _given(root, _NOT_IMPLEMENTED):
         raise ConfigError(f"{name} is not implemented for this model")
+    for group, options in root.items_ex(resolve=False):
+        # The command line has one flag of a name, which would set both.
+        if isinstance(options, DictConfig) and options is not cfg and group != "model":
+            for name in OWN_OPTIONS.keys() & cfg.keys() & options.keys():
+                raise ConfigError(f"{flag(name)} is fairseq's, under {group}; rename your method's")
     backend = OmegaConf.select(root, "distributed_training.ddp_backend")
     if cfg.min_params_to_wrap and str(backend) != "fully_sharded":
         raise ConfigError("--min-params-to-wrap needs --ddp-backend fully_sharded")

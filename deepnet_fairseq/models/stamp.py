@@ -16,6 +16,7 @@ from fairseq.models import ARCH_MODEL_NAME_REGISTRY
 from torch import Tensor
 
 from ..errors import CheckpointError
+from ..nn.combinations import COMBINATIONS
 from ..nn.schemes import LATER_SCHEMES, SCHEMES
 from ..nn.spec import Block, Side
 from .config import OWN_OPTIONS, DeepTransformerConfig, flag
@@ -56,7 +57,10 @@ def describe(cfg: Any, side: Side) -> Stamp:
     scheme = scheme_of(cfg, side)
     is_later = SCHEMES[cfg.residual_scheme] is LATER_SCHEMES.get(cfg.residual_scheme)
     added = scheme.spec.block.modern_parts()
-    added |= {flag(name): getattr(cfg, name) for name in OWN_OPTIONS if hasattr(cfg, name)}
+    # Under any --arch, a user's method may read any of them.
+    parts = type(scheme), COMBINATIONS[combination_name(cfg, side)]
+    has_own_code = not all(part.__module__.startswith("deepnet_fairseq.") for part in parts)
+    added |= {flag(n): v for n, v in scheme.spec.options.items() if has_own_code or hasattr(cfg, n)}
     return {
         # Without those it is as earlier releases wrote it, so that they average with it.
         "format": FORMAT_VERSION if added else 2,

@@ -23,6 +23,12 @@ def padding_mask(is_padding: Tensor, dtype: torch.dtype) -> Tensor:
     return mask[:, None, None, :]
 
 
+def _for_each_head(shared: Tensor, query: Tensor) -> Tensor:
+    """torch can group queries itself, but under a mask a GPU then takes its slowest kernel."""
+    group = query.size(1) // shared.size(1)
+    return shared if group == 1 else shared.repeat_interleave(group, 1)
+
+
 @dataclass
 class Padded:
     """`mask` is additive, and broadcasts to (batch, heads, length, keys)."""
@@ -35,14 +41,14 @@ class Padded:
     def attend(self, query: Tensor, key_value: Any, head_width: int, dropout: Dropout) -> Tensor:
         query = query.unflatten(2, (-1, head_width)).transpose(1, 2)
         key, value = self._keys_and_values(key_value, head_width)
-        group = query.size(1) // key.size(1)
         if self.alignments is not None:
-            scores = (query * head_width**-0.5) @ key.repeat_interleave(group, 1).mT + self.mask
+            scores = (query * head_width**-0.5) @ _for_each_head(key, query).mT + self.mask
             self.alignments.append(scores.softmax(dim=-1, dtype=torch.float32))
-        mixed = scaled_dot_product_attention(
-            query, key, value, self.mask, dropout.rate, self.causal, enable_gqa=group > 1
-        )
-        return mixed.transpose(1, 2).flatten(2)
+        return self._mix(query, key, value, dropout.rate).transpose(1, 2).flatten(2)
+
+    def _mix(self, query: Tensor, key: Tensor, value: Tensor, dropout: float) -> Tensor:
+        key, value = _for_each_head(key, query), _for_each_head(value, query)
+        return scaled_dot_product_attention(query, key, value, self.mask, dropout, self.causal)
 
     def _keys_and_values(self, key_value: Tensor, head_width: int) -> Sequence[Tensor]:
         """Each is (batch, heads, keys, head width)."""
@@ -71,6 +77,15 @@ class Cached(Padded):
             else:
                 self.rows.index_copy_(0, self.slots, new.flatten(0, 1))
         return self.keys_and_values
+
+    def _mix(self, query: Tensor, key: Tensor, value: Tensor, dropout: float) -> Tensor:
+        """Heads that share a key go in as further rows, so that the cache is read only once."""
+        mask: Any = self.mask
+        if (group := query.size(1) // key.size(1)) == 1:
+            return scaled_dot_product_attention(query, key, value, mask, dropout)
+        rows = query.unflatten(1, (-1, group)).flatten(2, 3)
+        mask = mask if mask.size(2) == 1 else mask.repeat(1, 1, group, 1)
+        return scaled_dot_product_attention(rows, key, value, mask, dropout).reshape(query.shape)
 
 
 @dataclass

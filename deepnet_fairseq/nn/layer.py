@@ -75,7 +75,7 @@ class Layer(nn.Module):
         self.is_gated = spec.block.is_gated
         roles = (Role.FFN_IN, Role.GATE) if self.is_gated else (Role.FFN_IN,)
         self.fc1 = Projection(spec.width, dict.fromkeys(roles, spec.ffn_width), partial(init, site))
-        self.activation = ACTIVATIONS[spec.block.activation_fn]
+        self.activation = ACTIVATIONS[spec.activation]
         self.activation_dropout_module = Dropout(spec.activation_dropout, owner)
         self.ffn_inner_norm = scheme.inner_norm(site, spec.ffn_width)
         self.fc2 = Projection(spec.ffn_width, {Role.FFN_OUT: spec.width}, partial(init, site))

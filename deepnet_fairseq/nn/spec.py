@@ -93,6 +93,10 @@ class StackSpec:
         return self.depth * (2 if self.memory_width is None else 3)
 
     @property
+    def activation(self) -> str:
+        return self.block.activation_fn
+
+    @property
     def head_width(self) -> int:
         return self.width // self.heads
 

@@ -18,7 +18,7 @@ from .cache import DecodingCache, DecodingStep
 from .centring import Centring
 from .combinations import Combination, LayerFunction, dropped
 from .layer import Execute, Layer
-from .positions import Rotation, positions_of
+from .positions import Rotation
 from .schemes import Scheme
 from .spec import Side
 
@@ -61,7 +61,9 @@ class Stack(nn.Module):
             is_padding = x.new_zeros(x.shape[:2], dtype=torch.bool)
         is_decoder = self.spec.side is Side.DECODER
         own = own or Padded(None if is_decoder else padding_mask(is_padding, x.dtype), is_decoder)
-        contexts = self.contexts(positions_of(is_padding), own, Padded(memory_mask), memories)
+        # A rotation tells only distances, so padding at either end shifts nothing.
+        positions = torch.arange(1, x.size(1) + 1, device=x.device)[None]
+        contexts = self.contexts(positions, own, Padded(memory_mask), memories)
         return self.run_layers(x, contexts, states, is_padding)
 
     forward: Callable[..., Any] = full_pass

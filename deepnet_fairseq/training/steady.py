@@ -48,7 +48,11 @@ def _announce(cfg: Any, model: Any) -> None:
             "--checkpoint-activations and a larger batch"
         )
     for stack in model.stacks:
-        parts = (part for part in weight_table(stack.layers[-1]) if part.layer is not None)
+        parts = (
+            part
+            for part in weight_table(stack.layers[-1])
+            if not hasattr(part.weight, "_param_infos")
+        )
         unknown = ", ".join(part.name for part in parts if part.role is Role.UNDECLARED)
         logger.info(
             f"--steady multiplies the rate in the {stack.side.value}'s layers: queries and keys "

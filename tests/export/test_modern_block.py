@@ -4,7 +4,7 @@ import pytest
 from support.commands import refusal, run, train
 
 from deepnet_fairseq import Translator
-from deepnet_fairseq.errors import CheckpointError
+from deepnet_fairseq.errors import CheckpointError, ConfigError
 from deepnet_fairseq.export.exporter import Exporter
 
 LAST = "checkpoint_last.pt"
@@ -46,6 +46,12 @@ def test_stock_fairseq_is_refused_by_name(modern, data, tmp_path):
         "--activation-fn swiglu, --norm-type rms, --position-type rotary, --qk-norm, --kv-heads 2"
     )
     assert f"stock fairseq has no {flags}" in line and not list(tmp_path.iterdir())
+
+
+def test_an_older_ctranslate2_is_refused_by_name(modern, data, tmp_path, monkeypatch):
+    monkeypatch.setattr("ctranslate2.__version__", "4.6.2")
+    with pytest.raises(ConfigError, match="needs CTranslate2 4.6.3"):
+        Exporter(modern, data, "valid").to_ctranslate2(tmp_path / "served", None)
 
 
 def test_it_grows_and_is_not_resumed_as_another_block(modern, data, tmp_path):

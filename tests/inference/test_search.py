@@ -15,7 +15,7 @@ from support.corpus import lines, pairs
 from support.formats import WRITERS, compressed, content_of
 
 from deepnet_fairseq.corpus.reading.reader import Reader
-from deepnet_fairseq.corpus.reading.records import Request, Role
+from deepnet_fairseq.corpus.reading.records import ColumnRole, Request
 from deepnet_fairseq.inference.strategies import RepeatBlocker, SeededSampling
 
 SOURCE = lines(en for en, _ in pairs(11))
@@ -179,7 +179,7 @@ def test_what_an_engine_lacks_and_other_mistakes_are_named(engines):
 def test_no_first_line_of_text_holds_up_a_pipe_or_makes_it_a_table(first, tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     descriptor = os.open(pipe, os.O_RDWR)
-    rows = Reader(pipe, Request((Role.SOURCE,), "en", "de")).rows()
+    rows = Reader(pipe, Request((ColumnRole.SOURCE,), "en", "de")).rows()
     with ThreadPoolExecutor(1) as thread, os.fdopen(descriptor, "wb", 0) as writer:
         for line in (first, "two, six."):
             writer.write(f"{line}\n".encode())

@@ -36,7 +36,9 @@ def any_order(data, rows, _):
 
 
 @pytest.mark.parametrize("next_order", [beam_like_order, any_order])
-@pytest.mark.parametrize("variant", [*VARIANTS, "deepnorm+modern", "transparent+modern"])
+@pytest.mark.parametrize(
+    "variant", [*VARIANTS, "deepnorm+modern", "transparent+modern", "deepnorm+pairs"]
+)
 def test_steps_equal_the_full_pass_however_rows_are_reordered(variant, next_order):
     model = perturbed(build(variant, "--decoder-learned-pos" if variant == "prenorm" else ""))
     model.decoder.need_attn = True

@@ -45,6 +45,7 @@ CASES = [
     ),
     *(pytest.param(name, "", method, (1, 1), marks=QUICK) for name, method in METHODS.items()),
     *((*case, (3, 2)) for case in MIXED),
+    ("deepnorm", "--kv-heads 2", METHODS["deepnorm"], (3, 2)),
     *(
         pytest.param(f"{name}+modern", "", method, (3, 2), marks=QUICK)
         for name, method in METHODS.items()

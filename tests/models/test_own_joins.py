@@ -6,7 +6,7 @@ from argparse import Namespace
 import pytest
 import torch
 from support.commands import ROOT
-from support.models import batch, build, perturbed
+from support.models import batch, build, configure, from_config, perturbed
 from torch import nn
 
 from deepnet_fairseq.errors import CheckpointError, ConfigError
@@ -16,8 +16,8 @@ from deepnet_fairseq.models.config import OWN_OPTIONS
 from deepnet_fairseq.models.resizing import resize
 from deepnet_fairseq.nn import Role
 from deepnet_fairseq.nn.combinations import COMBINATIONS
-from deepnet_fairseq.nn.joins import Join
-from deepnet_fairseq.nn.schemes import SCHEMES, PostNorm, PreNorm, SubLN
+from deepnet_fairseq.nn.joins import Join, PostNormJoin
+from deepnet_fairseq.nn.schemes import SCHEMES, DeepNorm, PostNorm, PreNorm, SubLN
 from deepnet_fairseq.nn.spec import Side
 from deepnet_fairseq.nn.steady import lr_scales
 
@@ -80,8 +80,9 @@ def test_a_flag_of_ones_own_is_stamped_and_survives_growing():
 @pytest.mark.parametrize(
     ("defaults", "reason"),
     [
-        ({"encoder_layer": 8}, "too like --encoder-layers"),
-        ({"max_tokens": 8}, "too like --max-tokens"),
+        ({"encoder_layer": 8}, "models have encoder_layers"),
+        ({"dropuot": 0.1}, "models have dropout"),
+        ({"name": "x"}, "models have name"),
         ({"gate-start": 8}, "with underscores"),
         ({"gated": True}, "a number, a string or False"),
         ({"gates": None}, "a number, a string or False"),
@@ -90,6 +91,43 @@ def test_a_flag_of_ones_own_is_stamped_and_survives_growing():
 def test_a_flag_that_could_not_work_is_refused(defaults, reason):
     with pytest.raises(ConfigError, match=reason):
         architectures.register("transformer_mistaken", defaults)
+
+
+@pytest.mark.parametrize("name", ["label_smoothing", "max_tokens"])
+def test_a_flag_that_fairseq_would_set_too_is_refused(name, monkeypatch):
+    monkeypatch.setitem(OWN_OPTIONS, name, 1)
+    architectures.register(arch := f"transformer_{name}", {name: 1})
+    cfg = configure(arch, "--criterion label_smoothed_cross_entropy")
+    with pytest.raises(ConfigError, match=f"--{name.replace('_', '-')} is fairseq's"):
+        from_config(cfg.model)
+
+
+def test_a_flags_default_is_stamped_under_another_architecture(monkeypatch):
+    saved = build("prenorm", "--residual-scheme streams").state_dict()
+    monkeypatch.setitem(OWN_OPTIONS, "streams", 2)
+    with pytest.raises(CheckpointError, match="--streams is 4 in the weights and 2 in the model"):
+        build("prenorm", "--residual-scheme streams").load_state_dict(saved)
+
+
+def test_growing_rescales_only_the_layers_own_last_projections(monkeypatch):
+    class Mapping(PostNormJoin):
+        weight_roles = {"matrix": Role.OUTPUT}
+
+        def before_dropout(self, branch):
+            return branch @ self.matrix
+
+    def join(scheme, site):
+        made = Mapping(scheme.alpha)
+        made.matrix = nn.Parameter(torch.eye(16))
+        return made
+
+    monkeypatch.setitem(SCHEMES, "own", type("Own", (DeepNorm,), {"join": join}))
+    old, new = (build("deepnorm", f"--residual-scheme own --decoder-layers {n}") for n in (1, 3))
+    weights, source = old.state_dict(), batch()[0]
+    resize(weights, Namespace(**vars(new.cfg)), {Side.DECODER: [0, 0, 0]})
+    new.load_state_dict(weights)
+    found, expected = (model.encoder(source)["encoder_out"] for model in (new, old))
+    torch.testing.assert_close(found, expected, rtol=0, atol=1e-4)
 
 
 class Twice(Join):

@@ -87,6 +87,13 @@ def test_causality_needs_no_mask(padding):
 
 
 @pytest.mark.quick
+def test_a_hidden_token_keeps_its_rotary_position():
+    model, x = DeepEncoder(*SIZES, position_type="rotary"), torch.randn(5, 16)
+    hidden = torch.tensor([False, True, True, False, False])
+    torch.testing.assert_close(model(x, None, hidden), model(x, hidden.expand(5, 5)))
+
+
+@pytest.mark.quick
 def test_deepnorm_takes_both_depths():
     stacks = DeepEncoder(8, 2, 8), DeepEncoder(8, 2, 6, decoder_layers=6)
     stacks += DeepDecoder(8, 2, 8, encoder_layers=0), DeepDecoder(8, 2, 6)

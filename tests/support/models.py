@@ -23,7 +23,8 @@ METHODS = {
     "transparent": ("postnorm", "transparent", "none"),
 }
 MODERN = "--norm-type rms --position-type rotary --activation-fn swiglu --qk-norm"
-# With "+modern", a variant has that block and grouped queries.
+# What a variant's name can have after a "+".
+BLOCKS = {"": "", "modern": f"{MODERN} --kv-heads 1", "pairs": "--kv-heads 2"}
 MODERN_VARIANTS = [f"{name}+modern" for name in METHODS]
 VARIANTS = list(METHODS)
 PAD, EOS, VOCABULARY = 1, 2, 24
@@ -59,8 +60,8 @@ def from_config(model_cfg, target_size=VOCABULARY):
 
 def build(variant, flags=""):
     """`variant` is a suffix of "transformer_", or "stock"."""
-    variant, _, is_modern = variant.partition("+")
-    flags = f"{MODERN} --kv-heads 1 {flags}" if is_modern else flags
+    variant, _, block = variant.partition("+")
+    flags = f"{BLOCKS[block]} {flags}"
     arch = "transformer" if variant == "stock" else f"transformer_{variant}"
     return from_config(parse(arch, f"{SMALL} {flags}")).eval()
 

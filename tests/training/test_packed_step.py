@@ -106,7 +106,7 @@ def test_loss_and_gradients_are_the_plain_models(variant, uncompiled):
     [
         "--encoder-learned-pos --decoder-learned-pos --layernorm-embedding --no-scale-embedding",
         "--no-token-positional-embeddings --activation-fn gelu --decoder-embed-dim 32",
-        "--share-all-embeddings --checkpoint-activations",
+        "--share-all-embeddings --checkpoint-activations --kv-heads 2",
         "--bf16-autocast --layer-combination dlcl --residual-scheme subln",
     ],
 )

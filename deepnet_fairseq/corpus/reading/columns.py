@@ -7,10 +7,15 @@ from typing import Any
 from ...errors import DataError
 from .. import languages
 from . import headings
-from .records import Column, Request, Role
+from .records import Column, ColumnRole, Request
 
 Columns = Sequence[Column]
-_NOT_TEXT = (Role.METADATA, Role.LANGUAGE_PAIR, Role.SOURCE_LANGUAGE, Role.TARGET_LANGUAGE)
+_NOT_TEXT = (
+    ColumnRole.METADATA,
+    ColumnRole.LANGUAGE_PAIR,
+    ColumnRole.SOURCE_LANGUAGE,
+    ColumnRole.TARGET_LANGUAGE,
+)
 _MOST_LISTED = 12
 
 
@@ -50,7 +55,7 @@ def label(columns: Columns, place: int) -> str:
 def _advice(columns: Columns, request: Request) -> str:
     names = [
         f"{c.name!r} (in {c.language})"
-        if c.language and c.role not in (None, Role.METADATA)
+        if c.language and c.role not in (None, ColumnRole.METADATA)
         else repr(c.name)
         for c in columns
         if c.name
@@ -97,7 +102,7 @@ def _refuse_swap(chosen: Columns, request: Request) -> None:
 
 def _by_order(width: int, request: Request) -> list[int]:
     """A table without a header begins with the source and its translation."""
-    if width == len(request.roles) or (request.roles[0] is Role.SOURCE and width > 1):
+    if width == len(request.roles) or (request.roles[0] is ColumnRole.SOURCE and width > 1):
         return list(range(len(request.roles)))
     if width < len(request.roles):
         raise ColumnError(
@@ -124,7 +129,7 @@ def _by_heading(columns: Columns, cells: Sequence[Any], request: Request) -> lis
             else _last_resort(columns, role, request)
         )
     # Headings such as sentence1 and sentence2 say no more than the order does.
-    unspecific = [place for place in texts if columns[place].role is Role.TEXT]
+    unspecific = [place for place in texts if columns[place].role is ColumnRole.TEXT]
     lacking = [role for role, places in found.items() if not places]
     if len(unspecific) == len(lacking):
         found |= {role: [place] for role, place in zip(lacking, unspecific, strict=True)}
@@ -134,7 +139,9 @@ def _by_heading(columns: Columns, cells: Sequence[Any], request: Request) -> lis
         if not places:
             raise AbsentColumnError(f"nothing is marked as {what}", _advice(columns, request))
         are_versions = len({columns[place].family for place in places}) == 1
-        may_be_several = role is Role.HYPOTHESIS or (role is Role.REFERENCE and are_versions)
+        may_be_several = role is ColumnRole.HYPOTHESIS or (
+            role is ColumnRole.REFERENCE and are_versions
+        )
         if len(places) > 1 and not may_be_several:
             rivals = _advice([columns[place] for place in places], request)
             raise ColumnError(f"{len(places)} columns could be {what}; {rivals}")
@@ -152,31 +159,33 @@ def _rivals(
         return [
             place
             for place, (column, cell) in enumerate(earlier)
-            if column.role is Role.TEXT and not headings.is_identifier(cell)
+            if column.role is ColumnRole.TEXT and not headings.is_identifier(cell)
         ]
-    if request.roles == (Role.REFERENCE,) and first.role is None:
+    if request.roles == (ColumnRole.REFERENCE,) and first.role is None:
         # Beside a column "reference", one named for the language may be a system's.
-        return [p for p, c in enumerate(columns) if c.role is Role.REFERENCE and not c.language]
+        return [
+            p for p, c in enumerate(columns) if c.role is ColumnRole.REFERENCE and not c.language
+        ]
     return []
 
 
-def _last_resort(columns: Columns, role: Role, request: Request) -> list[int]:
+def _last_resort(columns: Columns, role: ColumnRole, request: Request) -> list[int]:
     """With no rival, "output" is a pair's target, and "id" is Indonesian whatever its cell."""
     names = [column.name.strip().lower() for column in columns]
-    if role is Role.REFERENCE and len(request.roles) > 1 and "output" in names:
+    if role is ColumnRole.REFERENCE and len(request.roles) > 1 and "output" in names:
         return [names.index("output")]
-    doubtful = [place for place, column in enumerate(columns) if column.role is Role.METADATA]
-    language = request.language(role) if role is not Role.HYPOTHESIS else None
+    doubtful = [place for place, column in enumerate(columns) if column.role is ColumnRole.METADATA]
+    language = request.language(role) if role is not ColumnRole.HYPOTHESIS else None
     return _in_language(columns, doubtful, language) if language else []
 
 
-def _for_role(columns: Columns, texts: list[int], role: Role, request: Request) -> list[int]:
+def _for_role(columns: Columns, texts: list[int], role: ColumnRole, request: Request) -> list[int]:
     """A language outweighs a role, so a file can be read in the other direction."""
     language = request.language(role)
-    outputs = [place for place in texts if columns[place].role is Role.HYPOTHESIS]
-    if role is Role.HYPOTHESIS and not (outputs or request.holds_references):
-        return _for_role(columns, texts, Role.REFERENCE, request)
-    places = outputs if role is Role.HYPOTHESIS else [p for p in texts if p not in outputs]
+    outputs = [place for place in texts if columns[place].role is ColumnRole.HYPOTHESIS]
+    if role is ColumnRole.HYPOTHESIS and not (outputs or request.holds_references):
+        return _for_role(columns, texts, ColumnRole.REFERENCE, request)
+    places = outputs if role is ColumnRole.HYPOTHESIS else [p for p in texts if p not in outputs]
     in_language = _in_language(columns, places, language) if language else []
     is_checked = languages.identify(language) is not None
     unclaimed = [place for place in places if not (is_checked and columns[place].language)]

@@ -9,7 +9,7 @@ from ...errors import DataError
 from . import headings
 from .header import find_header, late_header, names_both_sides
 from .quoting import SAMPLE_LINES, Cells, single_cells, split_cells
-from .records import Column, Record, Request, Role, Table
+from .records import Column, ColumnRole, Record, Request, Table
 
 logger = logging.getLogger(__name__)
 
@@ -111,7 +111,9 @@ def _columns(header: list[str], rows: list[list[str]], request: Request) -> tupl
     if not any(cell.strip() and not cell.isdecimal() for cell in header):
         # pandas numbers the columns that have no names, after a blank for its index.
         if header[:1] == [""]:
-            return tuple(Column(cell, Role.TEXT if cell else Role.METADATA) for cell in header)
+            return tuple(
+                Column(cell, ColumnRole.TEXT if cell else ColumnRole.METADATA) for cell in header
+            )
         return (Column(),) * width
     if width > len(header):
         first, *_, last = zip(*(cells for cells in rows if len(cells) == width), strict=True)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from .. import languages
 from . import headings
 from .columns import ColumnError, choose
-from .records import Request, Role
+from .records import ColumnRole, Request
 
 Rows = Sequence[Sequence[str]]
 # A title, a date and such may stand above it.
@@ -46,8 +46,8 @@ def _is_pair(row: Sequence[str], width: int) -> bool:
 
 def names_both_sides(row: Sequence[str], request: Request) -> bool:
     """Strong enough a sign to take text for a table, or the rows above for a title."""
-    both = replace(request, roles=(Role.SOURCE, Role.REFERENCE), columns=())
-    is_specific = all(headings.column(cell).role is not Role.TEXT for cell in row)
+    both = replace(request, roles=(ColumnRole.SOURCE, ColumnRole.REFERENCE), columns=())
+    is_specific = all(headings.column(cell).role is not ColumnRole.TEXT for cell in row)
     return all(map(headings.could_be_heading, row)) and is_specific and _answers(row, row, both)
 
 
@@ -67,7 +67,7 @@ def _looks_like_header(row: Sequence[str], body: Rows, request: Request) -> bool
     if len(row) < 2 or any(map(headings.ends_a_sentence, row)):
         return False
     columns = [headings.column(cell) for cell in row]
-    spellings = [c.language for c in columns if c.language and c.role is not Role.METADATA]
+    spellings = [c.language for c in columns if c.language and c.role is not ColumnRole.METADATA]
     # Most short words are the code of some rare language, and "Hi" is that of Hindi.
     common = {
         tag.language

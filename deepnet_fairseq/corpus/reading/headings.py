@@ -6,18 +6,21 @@ from functools import lru_cache
 from typing import Any
 
 from .. import languages
-from .records import Column, Role
+from .records import Column, ColumnRole
 
 _ROLES = {
     word: role
     for role, words in {
-        Role.SOURCE: "source src input original",
-        Role.REFERENCE: "target tgt trg reference references ref refs translation",
-        Role.HYPOTHESIS: "hypothesis hyp mt prediction pred output system machine",
+        ColumnRole.SOURCE: "source src input original",
+        ColumnRole.REFERENCE: "target tgt trg reference references ref refs translation",
+        ColumnRole.HYPOTHESIS: "hypothesis hyp mt prediction pred output system machine",
     }.items()
     for word in words.split()
 }
-_LANGUAGE_OF = {Role.SOURCE: Role.SOURCE_LANGUAGE, Role.REFERENCE: Role.TARGET_LANGUAGE}
+_LANGUAGE_OF = {
+    ColumnRole.SOURCE: ColumnRole.SOURCE_LANGUAGE,
+    ColumnRole.REFERENCE: ColumnRole.TARGET_LANGUAGE,
+}
 _PAIR_HEADINGS = ("lp", "lang pair", "langpair", "language pair", "direction")
 _FILLERS = re.compile(r"(text|txt|sent|sentence|segment|seg|string|phrase|content|col|column)s?")
 _NUMBERING = re.compile(r"\d+|[a-z]")
@@ -51,14 +54,16 @@ def column(name: str) -> Column:
     if len(roles) > 1:
         return Column(name)
     if not rest:
-        return Column(name, role or (Role.TEXT if named else None), None, family)
+        return Column(name, role or (ColumnRole.TEXT if named else None), None, family)
     if " ".join(rest) in _PAIR_HEADINGS:
-        return Column(name, Role.LANGUAGE_PAIR)
+        return Column(name, ColumnRole.LANGUAGE_PAIR)
     if rest[0] in ("lang", "language", "locale") and rest[1:] in ([], ["code"]):
-        return Column(name, _LANGUAGE_OF.get(role or Role.METADATA, Role.METADATA))
+        return Column(name, _LANGUAGE_OF.get(role or ColumnRole.METADATA, ColumnRole.METADATA))
     if _METADATA.fullmatch(rest[-1]) and rest not in (["id", "id"], ["no", "no"], ["nb", "no"]):
         # These two may yet be Indonesian and Norwegian, which only their cells can tell.
-        return Column(name, Role.METADATA, rest[0] if rest in (["id"], ["no"]) else None, family)
+        return Column(
+            name, ColumnRole.METADATA, rest[0] if rest in (["id"], ["no"]) else None, family
+        )
     for spelling in (heading, "-".join(rest), " ".join(rest)):
         if (len(rest) == len(words) or spelling != heading) and languages.parse(spelling):
             return Column(name, role, spelling, family)

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from .elements import elements, local_name, text_of
-from .records import Column, Record, Role, Table
+from .records import Column, ColumnRole, Record, Table
 
 _XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
 # Each side's element, with the attributes that give its language in XLIFF 1.2 and 2.
 _XLIFF_SIDES = {
-    "source": (Role.SOURCE, "source-language", "srcLang"),
-    "target": (Role.REFERENCE, "target-language", "trgLang"),
+    "source": (ColumnRole.SOURCE, "source-language", "srcLang"),
+    "target": (ColumnRole.REFERENCE, "target-language", "trgLang"),
 }
 # In these states a target is a placeholder, often a copy of its source.
 _UNTRANSLATED = ("new", "needs-translation")

@@ -11,15 +11,15 @@ from ...errors import DataError
 from .. import languages
 from ..lines import Row, limited
 from .columns import AbsentColumnError, ColumnError, choose, label
-from .records import Column, Record, Request, Role, Table
+from .records import Column, ColumnRole, Record, Request, Table
 
 logger = logging.getLogger(__name__)
 
 _BREAK = re.compile("[\t\r\n]")
 _DESCRIBED = {
-    Role.SOURCE_LANGUAGE: [Role.SOURCE],
-    Role.TARGET_LANGUAGE: [Role.REFERENCE],
-    Role.LANGUAGE_PAIR: [Role.SOURCE, Role.REFERENCE],
+    ColumnRole.SOURCE_LANGUAGE: [ColumnRole.SOURCE],
+    ColumnRole.TARGET_LANGUAGE: [ColumnRole.REFERENCE],
+    ColumnRole.LANGUAGE_PAIR: [ColumnRole.SOURCE, ColumnRole.REFERENCE],
 }
 _MOST_REPORTS = 3
 _MOST_CHOICES = 1000
@@ -124,17 +124,17 @@ class Picker:
 
 def _with_languages(columns: Columns, cells: Sequence[Any]) -> Columns:
     """Applies the cells under headings such as source_lang to the columns that they describe."""
-    declared: dict[Role | None, str] = {}
+    declared: dict[ColumnRole | None, str] = {}
     for column, cell in zip(columns, cells, strict=False):
         if column.role in _DESCRIBED and cell:
             roles = _DESCRIBED[column.role]
             codes = str(cell).strip().split("-", len(roles) - 1)
             if len(codes) == len(roles) and all(map(languages.identify, codes)):
                 declared.update(zip(roles, codes, strict=True))
-    if Role.REFERENCE in declared:
-        declared[Role.HYPOTHESIS] = declared[Role.REFERENCE]
+    if ColumnRole.REFERENCE in declared:
+        declared[ColumnRole.HYPOTHESIS] = declared[ColumnRole.REFERENCE]
     return tuple(
-        column._replace(role=Role.METADATA)
+        column._replace(role=ColumnRole.METADATA)
         if column.role in _DESCRIBED
         else column._replace(language=column.language or declared.get(column.role))
         for column in columns

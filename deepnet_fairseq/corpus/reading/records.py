@@ -6,7 +6,7 @@ from enum import Enum
 from typing import Any, NamedTuple
 
 
-class Role(str, Enum):
+class ColumnRole(str, Enum):
     """What a column holds."""
 
     SOURCE = "source"
@@ -25,7 +25,7 @@ class Column(NamedTuple):
     """A heading or key, and what it says. A table without a header has no names."""
 
     name: str = ""
-    role: Role | None = None
+    role: ColumnRole | None = None
     language: str | None = None
     # Equal for versions of one text, such as ref1 and ref2.
     family: str = ""
@@ -60,7 +60,7 @@ class Table:
 class Request:
     """Which text to take from a file. The last of `roles` may come in several versions."""
 
-    roles: tuple[Role, ...]
+    roles: tuple[ColumnRole, ...]
     source: str | None = None
     target: str | None = None
     # The user's choice, by name or by number from 1, and the flag that makes it.
@@ -71,5 +71,5 @@ class Request:
     # Whether the file gives the references too, which then can't stand in for system outputs.
     holds_references: bool = False
 
-    def language(self, role: Role) -> str | None:
-        return self.source if role is Role.SOURCE else self.target
+    def language(self, role: ColumnRole) -> str | None:
+        return self.source if role is ColumnRole.SOURCE else self.target

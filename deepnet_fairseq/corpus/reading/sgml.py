@@ -11,7 +11,7 @@ from itertools import zip_longest
 
 from ...errors import DataError
 from ..lines import MAX_LINE_CHARACTERS, align
-from .records import Column, Record, Request, Role, Table
+from .records import Column, ColumnRole, Record, Request, Table
 from .versions import Key, Versions
 
 _ELEMENT = re.compile(
@@ -21,7 +21,11 @@ _ELEMENT = re.compile(
 )
 _ATTRIBUTE = re.compile(r"""(\w+)\s*=\s*(?:"([^"]*)"|'([^']*)'|(\S+))""")
 _ESCAPED = re.compile(r"<!\[CDATA\[(.*?)\]\]>|&(?:amp|lt|gt|quot|apos|#\d+|#x[\da-fA-F]+);", re.S)
-_SETS = {"srcset": Role.SOURCE, "refset": Role.REFERENCE, "tstset": Role.HYPOTHESIS}
+_SETS = {
+    "srcset": ColumnRole.SOURCE,
+    "refset": ColumnRole.REFERENCE,
+    "tstset": ColumnRole.HYPOTHESIS,
+}
 _TALK_TEXT = re.compile(r"<(title|description)>(.*)</\1>")
 _TALK_METADATA = re.compile(r"</?(doc|url|keywords|speaker|talkid|reviewer|translator)\b[^>]*>.*")
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from operator import itemgetter
 
-from .records import Column, Role
+from .records import Column, ColumnRole
 
 # A segment's document and its number there.
 Key = tuple[str, str]
@@ -71,5 +71,5 @@ class Versions:
             for version in versions[1:]:
                 del self.numbers[version]
 
-    def of_role(self, role: Role | None) -> list[Column]:
+    def of_role(self, role: ColumnRole | None) -> list[Column]:
         return [version for version in self.numbers if version.role is role]

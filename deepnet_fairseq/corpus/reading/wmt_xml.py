@@ -5,16 +5,16 @@ from collections.abc import Iterable, Iterator
 
 from ...errors import DataError
 from .elements import elements, local_name, text_of
-from .records import Column, Record, Role, Table
+from .records import Column, ColumnRole, Record, Table
 from .versions import Versions
 
 logger = logging.getLogger(__name__)
 
 # Each version's element, with the attribute that names its author.
 _VERSIONS = {
-    "src": (Role.SOURCE, ""),
-    "ref": (Role.REFERENCE, "translator"),
-    "hyp": (Role.HYPOTHESIS, "system"),
+    "src": (ColumnRole.SOURCE, ""),
+    "ref": (ColumnRole.REFERENCE, "translator"),
+    "hyp": (ColumnRole.HYPOTHESIS, "system"),
 }
 
 
@@ -38,13 +38,13 @@ def _load(blocks: Iterable[str], name: str) -> Versions:
 
 def _records(blocks: Iterable[str], name: str) -> Iterator[Record]:
     versions = _load(blocks, name)
-    if len(sources := versions.of_role(Role.SOURCE)) != 1:
+    if len(sources := versions.of_role(ColumnRole.SOURCE)) != 1:
         raise DataError(f"{name} has <src> elements in {len(sources)} languages, and not in one")
     if not versions.has_unique_keys(sources[0]):
         raise DataError(f"{name} has a document in which two <seg> elements share an id")
-    if len({column.language for column in versions.of_role(Role.REFERENCE)}) == 1:
-        versions.join_if_disjoint(versions.of_role(Role.REFERENCE))
-    references = [versions.numbers[column] for column in versions.of_role(Role.REFERENCE)]
+    if len({column.language for column in versions.of_role(ColumnRole.REFERENCE)}) == 1:
+        versions.join_if_disjoint(versions.of_role(ColumnRole.REFERENCE))
+    references = [versions.numbers[column] for column in versions.of_role(ColumnRole.REFERENCE)]
     present: set[int] = set()
     left_out = 0
     for texts in versions.beside(sources[0]):

@@ -73,7 +73,7 @@ def _stock(model: Any, model_type: str, weights: dict[str, Tensor]) -> Any:
     spec, positions = decoder.spec, max(model.max_positions())
     options = _token_ids(model) | {
         "d_model": spec.width,
-        "activation_function": _ACTIVATIONS[spec.block.activation_fn],
+        "activation_function": _ACTIVATIONS[spec.activation],
         "scale_embedding": encoder.embed_scale != 1,
         "max_position_embeddings": positions,
         # These classes tie all three tables or none.
