@@ -11,6 +11,8 @@ use_environment test
 ruff check .
 ruff format --check --quiet .
 lint-imports --no-cache --no-logo
+# Where Python may not cache bytecode, each command of the tests would compile the package.
+python -m compileall -q deepnet_fairseq
 types=""
 if [[ " $* " != *" --quick "* ]]; then
   shellcheck --external-sources --check-sourced .ci/run {scripts,experiments,deepnet_fairseq/runs/legacy}/*.sh examples/*.sbatch

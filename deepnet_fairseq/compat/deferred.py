@@ -8,6 +8,9 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
+# fairseq imports a --user-dir under the name of its folder, whatever that is.
+_OURS = __name__.removesuffix("compat.deferred")
+
 
 def when_imported(actions: dict[str, Callable[[], None]]) -> None:
     """Call each library's action once, now or after the import that loads the library."""
@@ -30,7 +33,7 @@ class _Watcher:
                 action()
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        is_watched = name in self._waiting or name.startswith("deepnet_fairseq.")
+        is_watched = name in self._waiting or name.startswith(_OURS)
         if not (self._waiting and is_watched) or name in self._finding:
             return None
         self._finding.add(name)

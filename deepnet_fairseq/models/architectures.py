@@ -3,7 +3,7 @@
 import logging
 from dataclasses import field, make_dataclass
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, Optional
 
 from fairseq import models as registries
 
@@ -139,7 +139,11 @@ def register(name: str, defaults: Defaults, shape: Shape = TRANSLATION) -> None:
         _vet_own_option(option, value)
         OWN_OPTIONS.setdefault(option, value)
     changed = [
-        (option, type(value), field(default=value, metadata={"help": f"an option of {name}"}))
+        (
+            option,
+            Optional[type(value)],
+            field(default=value, metadata={"help": f"an option of {name}"}),
+        )
         if option in own
         else (option, base[option].type, field(default=value, metadata=base[option].metadata))
         for option, value in defaults.items()

@@ -26,11 +26,25 @@ FAST = "--optimizer deepnet_adam --criterion deepnet_cross_entropy"
 PRE = "--encoder-normalize-before --decoder-normalize-before"
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
-def test_the_saved_model_validates_as_it_did_in_training_and_decodes(variant, data, text, tmp_path):
-    training = train(data, tmp_path, f"--arch transformer_{variant} --lr 2e-2 --max-update 30")
+def learning(variant, data, folder):
+    training = train(data, folder, f"--arch transformer_{variant} --lr 2e-2 --max-update 30")
     losses = logged(training, "train_inner", "loss")
     assert losses[-1] < losses[0] - 1
+    return training
+
+
+# These save a buffer, a fixed matrix or a shared weight. test_equations.py reloads every variant.
+VALIDATED = ["deepnorm_modern", "dlcl_prenorm", "average", "branchnorm", "rezero"]
+
+
+@pytest.mark.parametrize("variant", [name for name in VARIANTS if name not in VALIDATED])
+def test_every_method_learns(variant, data, tmp_path):
+    learning(variant, data, tmp_path)
+
+
+@pytest.mark.parametrize("variant", VALIDATED)
+def test_the_saved_model_validates_as_it_did_in_training_and_decodes(variant, data, text, tmp_path):
+    training = learning(variant, data, tmp_path)
     validation = run(
         "fairseq-validate --user-dir deepnet_fairseq --task translation --log-format json",
         *(data, "--max-tokens 200 --num-workers 0 --path", tmp_path / LAST),

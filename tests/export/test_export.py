@@ -33,7 +33,7 @@ def test_a_served_folder_translates_on_its_own(quantization, data, text, trained
     expected = run("deepnet translate", trained / LAST, "--data", data, stdin=lines).stdout
     assert run("deepnet translate", served, stdin=lines).stdout == expected
     assert "goes alone" in refusal("deepnet translate", served, "--data", data)
-    assert "exists already" in refusal(*export(trained / LAST, data, "ctranslate2", served))
+    assert "already exists" in refusal(*export(trained / LAST, data, "ctranslate2", served))
     (served / "model.bin").write_bytes(b"")
     assert "cannot use" in refusal("deepnet translate", served)
 

@@ -147,7 +147,7 @@ def test_the_command_exports_a_users_scheme_where_it_folds(data, tmp_path):
         result = run(*command, kind, "--output", tmp_path / kind)
         assert "on 20 sentences" in result.stderr and "Warning" not in result.stderr
     assert "20 of 20 greedy translations" in result.stderr
-    assert "exists already" in refusal(*command, "huggingface --output", tmp_path / kind)
+    assert "already exists" in refusal(*command, "huggingface --output", tmp_path / kind)
     assert '"scheme": "postnorm"' in (tmp_path / "huggingface/config.json").read_text()
 
 
