@@ -91,10 +91,6 @@ class PackedTrainer(DeepTrainer):
             require_agreement(step, self._deep_model, self.get_criterion(), sample)
         except torch._dynamo.exc.TorchDynamoException as error:
             cause = str(error).strip().partition("\n")[0]
-            if "InvalidCxxCompiler" in cause:
-                raise ConfigError(
-                    "--packed needs a C++ compiler; install g++, or name one in CXX"
-                ) from error
             raise ConfigError(
                 f"--packed cannot compile this model; train without it. torch says: {cause}"
             ) from error

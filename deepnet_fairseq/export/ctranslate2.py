@@ -20,7 +20,8 @@ _ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "gelu_accurate": "GELUTanh", "sw
 
 def write(model: Any, folder: Path, quantization: str | None) -> None:
     """Save the model's weights, vocabularies and configuration in `folder`."""
-    weights = folded_weights(model)
+    # Copies, as CTranslate2 quantises in place.
+    weights = {key: weight.clone() for key, weight in folded_weights(model).items()}
     whole = specs.TransformerSpec(*(_stack(stack, weights) for stack in model.stacks))
     whole.decoder.projection.weight = weights["decoder.output_projection.weight"].numpy()
     source, target = (

@@ -30,6 +30,10 @@ from . import folding
 
 # The mean difference in a reference token's log probability, in nats.
 _EXACT, _QUANTIZED = 1e-3, 0.1
+_CAUSES = {
+    _EXACT: "a scheme of your own that a stock Transformer can't compute causes this",
+    _QUANTIZED: "export it without --quantization, or with a wider type",
+}
 
 # A batch to the log probabilities of its real target tokens, (tokens,).
 Scorer = Callable[[Batch], Tensor]
@@ -196,7 +200,7 @@ class Exporter:
         if not gaps.mean() <= tolerance:
             raise CheckpointError(
                 f"the export differs from {self._path} by {gaps.mean():.2g} nats a token, over "
-                f"the limit of {tolerance}, so nothing was written"
+                f"the limit of {tolerance}, so nothing was written; {_CAUSES[tolerance]}"
             )
         sentences = sum(len(batch.inputs["src_tokens"]) for batch in batches)
         return Agreement(sentences, gaps.mean().item(), gaps.max().item())

@@ -36,10 +36,10 @@ def blocker(model: Any) -> str | None:
             )
         if lacking := stack.scheme.stock_lacks:
             return f"a stock Transformer lacks {lacking}"
-        if not stack.scheme.keeps_layer_norms:
-            return "a stock Transformer lacks layers without LNs, which this scheme is made of"
         if stack.widen is not None:
             return "a stock Transformer has only one stream"
+        if not stack.scheme.keeps_layer_norms:
+            return "a stock Transformer lacks layers without LNs of their own"
     return None
 
 

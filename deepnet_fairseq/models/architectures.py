@@ -9,7 +9,8 @@ from fairseq import models as registries
 
 from ..errors import ConfigError
 from ..nn.schemes import SCHEMES
-from .config import OWN_OPTIONS, DeepTransformerConfig, LanguageModelConfig, MaskedModelConfig
+from ..nn.spec import OWN_OPTIONS
+from .config import DeepTransformerConfig, LanguageModelConfig, MaskedModelConfig
 from .shapes import DeepLanguageModel, DeepMaskedModel, DeepTransformerModel
 
 logger = logging.getLogger(__name__)

@@ -11,9 +11,6 @@ from ..nn.combinations import COMBINATIONS
 from ..nn.norms import NORMS
 from ..nn.schemes import SCHEMES
 
-# The flags that users' methods have declared through `register`, with their defaults.
-OWN_OPTIONS: dict[str, Any] = {}
-
 
 def flag(name: str) -> str:
     """An option as it is typed: --encoder-layers for encoder_layers."""

@@ -8,8 +8,8 @@ from omegaconf import DictConfig, OmegaConf
 from ..errors import ConfigError
 from ..nn.combinations import COMBINATIONS
 from ..nn.schemes import SCHEMES, Scheme
-from ..nn.spec import Block, Side, StackSpec
-from .config import OWN_OPTIONS, flag
+from ..nn.spec import OWN_OPTIONS, Block, Side, StackSpec
+from .config import flag
 
 _CHOICES: dict[str, Any] = {
     "residual_scheme": SCHEMES,

@@ -18,8 +18,8 @@ from torch import Tensor
 from ..errors import CheckpointError
 from ..nn.combinations import COMBINATIONS
 from ..nn.schemes import LATER_SCHEMES, SCHEMES
-from ..nn.spec import Block, Side
-from .config import OWN_OPTIONS, DeepTransformerConfig, flag
+from ..nn.spec import OWN_OPTIONS, Block, Side
+from .config import DeepTransformerConfig, flag
 from .stacks import combination_name, scheme_of, side_option
 
 # One digit, so that stamps of different formats still average.

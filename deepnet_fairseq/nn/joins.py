@@ -12,7 +12,7 @@ from .roles import Role
 class Shift(Module):
     """Adds one learned number, from 0."""
 
-    weight_roles = {"shift": Role.SCALE, "gain": Role.SCALE}
+    weight_roles = {"shift": Role.SCALE}
 
     def __init__(self) -> None:
         super().__init__()
@@ -24,6 +24,8 @@ class Shift(Module):
 
 class ShiftAndGain(Shift):
     """Then multiplies by another, from 1."""
+
+    weight_roles = {"shift": Role.SCALE, "gain": Role.SCALE}
 
     def __init__(self) -> None:
         super().__init__()
@@ -143,12 +145,10 @@ class BottomToTopJoin(Join):
 class ReZeroJoin(PreNormJoin):
     """x + gate * f(x). A layer's first join owns the gate, so that it is saved once."""
 
-    weight_roles = {"gate": Role.SCALE}
-
     def __init__(self, first: "ReZeroJoin | None") -> None:
         super().__init__()
         if first is None:
-            self.gate = nn.Parameter(torch.zeros(1))
+            self.gate, self.weight_roles = nn.Parameter(torch.zeros(1)), {"gate": Role.SCALE}
         # The tuple keeps PyTorch from registering this shared module, and saving it again.
         self._first = () if first is None else (first,)
 

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
+from ..errors import ConfigError
+
 
 class Role(Enum):
     """A bias has the role of its matrix."""
@@ -39,6 +41,14 @@ class Part(NamedTuple):
     rows: slice
     role: Role
     layer: int | None
+
+
+def require_known_weights(root: nn.Module) -> None:
+    """A misspelt name would leave its weight without a role."""
+    for module in root.modules():
+        for name in getattr(module, "weight_roles", ()):
+            if name not in module._parameters:
+                raise ConfigError(f"{type(module).__name__} has no parameter {name} to give a role")
 
 
 def weight_table(module: nn.Module, prefix: str = "", layer: int | None = None) -> Iterator[Part]:

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from torch import Tensor, nn
 
+from ..errors import ConfigError
 from . import joins
 from .roles import Role
 from .spec import Init, Side, Site, StackSpec, Sublayer
@@ -15,6 +16,8 @@ class CopyStreams(nn.Module):
 
     def __init__(self, streams: int) -> None:
         super().__init__()
+        if streams < 1:
+            raise ConfigError(f"a scheme needs at least 1 stream, not {streams}")
         self.streams = streams
 
     def forward(self, x: Tensor) -> Tensor:
@@ -48,8 +51,8 @@ class Scheme:
     branches_start_at_zero = False
     # A scheduled weight on all branches, which the stack saves and `export` moves into the weights.
     branch_ramp: joins.Ramp | None = None
-    # With more than one, the joins see the stream as (batch, length, streams, width).
-    streams = 1
+    # With a number here, the joins see the stream as (batch, length, streams, width).
+    streams: int | None = None
 
     def __init__(self, spec: StackSpec) -> None:
         self.spec = spec
@@ -75,11 +78,11 @@ class Scheme:
 
     def widen(self) -> nn.Module | None:
         """What makes the streams from the embeddings."""
-        return CopyStreams(self.streams) if self.streams > 1 else None
+        return None if self.streams is None else CopyStreams(self.streams)
 
     def narrow(self) -> nn.Module | None:
         """What makes them one again, before the stack's end."""
-        return SumStreams() if self.streams > 1 else None
+        return None if self.streams is None else SumStreams()
 
 
 class PreNorm(Scheme):

@@ -12,6 +12,8 @@ from .norms import NORMS
 from .positions import POSITION_TYPES
 from .roles import Role as Role  # Methods import it from here.
 
+# The flags that users' methods have declared through `register`, with their defaults.
+OWN_OPTIONS: dict[str, Any] = {}
 _CHOICES: dict[str, Any] = {
     "activation_fn": ACTIVATIONS,
     "norm_type": NORMS,
@@ -81,7 +83,7 @@ class StackSpec:
     compile_backend: str | None = None
     steady: bool = False
     layerdrop: float = 0.0
-    # The values of the flags that users' methods have declared.
+    # This model's values of OWN_OPTIONS.
     options: dict[str, Any] = field(default_factory=dict)
 
     @property

@@ -19,6 +19,7 @@ from .centring import Centring
 from .combinations import Combination, LayerFunction, dropped
 from .layer import Execute, Layer
 from .positions import Rotation
+from .roles import require_known_weights
 from .schemes import Scheme
 from .spec import Side
 
@@ -35,9 +36,10 @@ class Stack(nn.Module):
         super().__init__(**base_args)
         self.scheme = scheme
         self.spec = spec = scheme.spec
+        self.widen, self.narrow = scheme.widen(), scheme.narrow()
         self.history = combination(scheme)
         self.layers = nn.ModuleList(Layer(i, scheme, self.history) for i in range(spec.depth))
-        self.widen, self.narrow = scheme.widen(), scheme.narrow()
+        require_known_weights(self.layers[0])
         self.layer_norm = scheme.stack_end()
         self.branch_ramp = scheme.branch_ramp
         # If set, the layers' products are taken in this type, and the stream keeps its own.

@@ -8,7 +8,7 @@ from torch import Tensor
 from .backends import Padded
 from .combinations import COMBINATIONS
 from .schemes import SCHEMES
-from .spec import Block, Side, StackSpec
+from .spec import OWN_OPTIONS, Block, Side, StackSpec
 from .stack import Stack
 
 # Where our arguments, which follow torch's, have other names than a spec's fields.
@@ -60,7 +60,7 @@ class _TorchStyleStack(Stack):
             activation_dropout=dropout,
             checkpoint_activations=checkpoint_activations,
             steady=steady,
-            options=options or {},
+            options=OWN_OPTIONS | (options or {}),
         )
         if fault := spec.fault(lambda field: _ARGUMENTS.get(field, field)):
             raise ValueError(fault)
@@ -149,7 +149,9 @@ class DeepDecoder(_TorchStyleStack):
     ) -> Tensor:
         """(length, batch, d_model), or as `batch_first` says, to the same shape."""
         if (memory is None) != (self.spec.memory_width is None):
-            raise ValueError("a decoder needs a memory, unless it is built with encoder_layers=0")
+            raise ValueError(
+                "a decoder takes no memory with encoder_layers=0, and needs one otherwise"
+            )
         if memory_is_causal and memory_mask is None and memory is not None:
             memory_mask = _future(self._batch_first(tgt), self._batch_first(memory))
         across = memory, memory_mask, memory_key_padding_mask

@@ -105,9 +105,8 @@ def test_a_method_that_packing_would_change_stops_the_run(statement, cause, data
 
 
 def test_a_missing_compiler_is_named(data, tmp_path):
-    variables = {"CXX": "/missing", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache")}
     command = "fairseq-train", data, TRAINING, "--packed"
-    result = run_fresh(*command, cwd=tmp_path, env=variables, ok=False)
+    result = run(*command, cwd=tmp_path, env={"CXX": "/missing"}, ok=False)
     assert "--packed needs a C++ compiler" in result.stderr.splitlines()[-1]
 
 

@@ -64,7 +64,6 @@ def test_other_options_survive_both_formats(flags, data, tmp_path):
             (f"--arch transformer_{name}", "lacks layers without LNs")
             for name in ("rezero", "rfixup", "tfixup")
         ),
-        ("--decoder-attention-heads 4", "--decoder-attention-heads must have the same value"),
     ],
 )
 def test_a_model_that_cannot_be_folded_is_refused_with_the_reason(

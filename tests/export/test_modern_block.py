@@ -1,6 +1,8 @@
+import copy
 import json
 
 import pytest
+import torch
 from support.commands import refusal, run, train
 
 from deepnet_fairseq import Translator
@@ -36,6 +38,13 @@ def test_an_export_translates_as_its_checkpoint_does(kind, modern, data, text, t
     expected = Translator(modern, data=data).translate(lines)
     assert len(set(expected)) > 15
     assert Translator(tmp_path / "out").translate(lines) == expected
+
+
+def test_quantising_leaves_the_model_that_it_is_checked_against_alone(modern, data, tmp_path):
+    exporter = Exporter(modern, data, "valid")
+    before = copy.deepcopy(exporter.model.state_dict())
+    assert 0 < exporter.to_ctranslate2(tmp_path / "served", "int16").mean < 0.1
+    torch.testing.assert_close(exporter.model.state_dict(), before, rtol=0, atol=0)
 
 
 def test_stock_fairseq_is_refused_by_name(modern, data, tmp_path):

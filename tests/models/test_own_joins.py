@@ -12,13 +12,12 @@ from torch import nn
 from deepnet_fairseq.errors import CheckpointError, ConfigError
 from deepnet_fairseq.export import folding
 from deepnet_fairseq.models import architectures
-from deepnet_fairseq.models.config import OWN_OPTIONS
 from deepnet_fairseq.models.resizing import resize
-from deepnet_fairseq.nn import Role
+from deepnet_fairseq.nn import DeepEncoder, Role
 from deepnet_fairseq.nn.combinations import COMBINATIONS
 from deepnet_fairseq.nn.joins import Join, PostNormJoin
 from deepnet_fairseq.nn.schemes import SCHEMES, DeepNorm, PostNorm, PreNorm, SubLN
-from deepnet_fairseq.nn.spec import Side
+from deepnet_fairseq.nn.spec import OWN_OPTIONS, Side
 from deepnet_fairseq.nn.steady import lr_scales
 
 pytestmark = pytest.mark.quick
@@ -53,6 +52,24 @@ def test_streams_train_and_decode_under_every_combination(combination):
     encoded, state = model.eval().encoder(source), {}
     steps = [model.decoder(target[:, :end], encoded, state)[0] for end in (1, 2, 3, 4)]
     torch.testing.assert_close(torch.cat(steps, 1), logits, rtol=0, atol=1e-4)
+
+
+def test_one_stream_keeps_its_axis_and_none_is_refused():
+    assert build("streams", "--streams 1")(*batch())[0].shape == (3, 6, 24)
+    with pytest.raises(ConfigError, match="at least 1 stream"):
+        build("streams", "--streams 0")
+
+
+def test_the_library_gives_a_method_its_defaults():
+    for options, count in ((None, 4), ({"streams": 2}, 2)):
+        model = DeepEncoder(8, 2, 1, 8, scheme="streams", options=options)
+        assert len(model.layers[0].ffn_join.mix) == count
+
+
+def test_a_role_for_no_parameter_is_refused(monkeypatch):
+    misspelt = type("Misspelt", (Twice,), {"weight_roles": {"wieght": Role.NORM}})
+    with pytest.raises(ConfigError, match="Misspelt has no parameter wieght"):
+        using(monkeypatch, misspelt)
 
 
 def test_streams_start_as_pre_norm_with_the_same_norms():

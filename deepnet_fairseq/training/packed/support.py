@@ -1,5 +1,7 @@
 """What --packed refuses."""
 
+import os
+import shutil
 from importlib.util import find_spec
 from typing import Any
 
@@ -68,6 +70,9 @@ def require_support(cfg: Any, task: Any, model: Any, criterion: Any, device: tor
             refuse(f"the frozen {name}", "it trains every weight")
     if cfg.dataset.max_tokens is None:
         refuse("--batch-size alone", "--max-tokens sets the size of its buffer")
+    writes_cpp = device.type == "cpu" and model.cfg.compile_layers in (None, "inductor")
+    if writes_cpp and not shutil.which(os.environ.get("CXX", "g++")):
+        raise ConfigError("--packed needs a C++ compiler; install g++, or name one in CXX")
     if device.type == "cuda":
         if torch.cuda.get_device_capability() < (8, 0):
             refuse(torch.cuda.get_device_name(), "bfloat16 needs compute capability 8.0; use --amp")
