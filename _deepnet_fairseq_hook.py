@@ -104,6 +104,33 @@ def _resolve_plugin_by_name(module: ModuleType, execute: Execute) -> None:
     vars(module)["import_user_module"] = import_user_module
 
 
+class _StoredOptions:
+    """hydra hands out only deep copies of what it stores, so this can wait for the first."""
+
+    def __init__(self, options: Any) -> None:
+        self.options = options
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        from omegaconf import OmegaConf
+
+        return OmegaConf.structured(self.options)
+
+
+def _store_configs_lazily(module: ModuleType, execute: Execute) -> None:
+    """fairseq and the plugin store 150 configs as they are imported, and a command reads a few."""
+    import copy
+    from types import SimpleNamespace
+
+    execute(module)
+    at_once = module.OmegaConf.structured
+
+    def structured(node: Any) -> Any:
+        is_fairseqs = any(kind.__name__ == "FairseqDataclass" for kind in type(node).__mro__)
+        return _StoredOptions(copy.copy(node)) if is_fairseqs else at_once(node)
+
+    vars(module)["OmegaConf"] = SimpleNamespace(structured=structured)
+
+
 def _pause_collector(module: ModuleType, execute: Execute) -> None:
     """A command's imports make a million lasting objects, which Python would scan many times."""
     import gc
@@ -126,6 +153,7 @@ MENDS = {
     "fairseq.utils": _resolve_plugin_by_name,
     "hydra._internal.utils": _show_real_errors,
     "hydra.conf": _allow_config_defaults,
+    "hydra.core.config_store": _store_configs_lazily,
     "hydra.core.plugins": _restore_find_module,
     "hydra.grammar.gen.OverrideLexer": _provide_typing_io,
     "hydra.grammar.gen.OverrideParser": _provide_typing_io,

@@ -138,6 +138,25 @@ print(copy.deepcopy(original.a).link)
     assert after_fairseq(code, tmp_path) == "[1, 5] 2 1 [3] 4 3\n2"
 
 
+@pytest.mark.quick
+def test_hydra_converts_fairseqs_configs_as_they_are_read_and_others_at_once():
+    from hydra.core.config_store import ConfigStore
+    from omegaconf import OmegaConf
+
+    from deepnet_fairseq.models.config import DeepTransformerConfig
+
+    store, options = ConfigStore.instance(), DeepTransformerConfig(encoder_layers=3)
+    expected = OmegaConf.structured(options)
+    store.store("fairseqs", options, "test"), store.store("other", {"a": 1}, "test")
+    options.encoder_layers = store.load("test/fairseqs.yaml").node.encoder_layers = 4
+    found = store.load("test/fairseqs.yaml").node
+    assert found == expected and OmegaConf.get_type(found) is DeepTransformerConfig
+    assert [OmegaConf.is_config(own.node) for own in store.repo.pop("test").values()] == [
+        False,
+        True,
+    ]
+
+
 def test_a_training_imports_no_compiler_and_collects_its_garbage(data, tmp_path):
     code = f"""
 import gc, sys
