@@ -35,6 +35,8 @@ def pytest_configure(config):
     os.environ.update(HF_HOME=home.name, HF_MODULES_CACHE=f"{home.name}/modules")
     if config.getoption("device") == "cpu":
         os.environ.update(CUDA_VISIBLE_DEVICES="", TRITON_INTERPRET="1")
+        # Inductor would build and load a program for each kind of vector that the CPU reports.
+        os.environ.update(TORCHINDUCTOR_VEC_ISA_OK="1")
     # xdist's controller starts the workers only after this, so it imports torch only for a GPU.
     elif not import_module("torch").cuda.is_available():
         raise pytest.UsageError("--device cuda: torch sees no GPU")

@@ -9,7 +9,7 @@ from support.models import PAD, SMALL, batch, build, from_config, parse, perturb
 import benchmarks.peers  # noqa: F401 (registers them)
 
 REHEARSAL = f"""import sys, torch
-sys.path += [{str(ROOT)!r}, {str(ROOT / "tests")!r}]
+sys.path[:0] = [{str(ROOT)!r}, {str(ROOT / "tests")!r}]
 from benchmarks import gpu
 from support import torchscale_interface
 
@@ -56,7 +56,7 @@ def test_a_rehearsal_of_the_gpu_benchmark_fills_its_table(data, tmp_path):
 
 def test_the_benchmarks_made_up_text_becomes_a_data_folder(tmp_path):
     code = "from benchmarks import gpu; print(gpu.make_data(gpu.Path(sys.argv[1]), 60, 60))"
-    code = shlex.quote(f"import sys; sys.path.append({str(ROOT)!r}); {code}")
+    code = shlex.quote(f"import sys; sys.path.insert(0, {str(ROOT)!r}); {code}")
     folder = Path(run("warm-python -c", code, tmp_path).stdout.strip())
     assert (folder / "valid.en-de.de.bin").exists()
     assert (folder / "dict.en.txt").read_text() == (folder / "dict.de.txt").read_text()

@@ -33,13 +33,6 @@ def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
         yield from split_lines(decode_blocks(stream, str(path), encoding), str(path))
 
 
-def own_lines(*paths: Path) -> Iterator[str]:
-    """With their endings, from scratch files of ours, which are UTF-8 and need no checks."""
-    for path in paths:
-        with path.open(encoding="utf-8", newline="\n") as file:
-            yield from file
-
-
 def split_lines(blocks: Iterable[str], name: str) -> Iterator[str]:
     """Lines without their endings."""
     number, rest = 0, ""

@@ -13,10 +13,10 @@ from fairseq.data import Dictionary
 from ..files import staged
 from .binarize import binarize, lines_longer_than
 from .folder import DataFolder, Manifest, require_unused, write_raw
-from .lines import Row, own_lines
+from .lines import Row
 from .splits import Inputs, Split, make_splits
 from .subwords import SubwordModel
-from .text import normalize
+from .text import normalize, own_lines
 from .vetting import vet_splits
 from .vocabulary import Vocabulary, start_folder, vet_dictionaries, write_dictionaries
 from .words import Tokenizer

@@ -12,8 +12,7 @@ from typing import ClassVar, Protocol
 
 from ..errors import DataError
 from .codes import read_codes
-from .lines import own_lines
-from .text import on_one_line
+from .text import on_one_line, own_lines
 from .workers import progress
 
 # These bound the memory of learning a model, whatever the size of the corpus.

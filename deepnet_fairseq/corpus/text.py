@@ -2,6 +2,8 @@
 
 import re
 import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\ufeff]")
 _LINE_BREAK = re.compile("[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
@@ -40,3 +42,10 @@ def base_language(code: str) -> str:
     """
     base = re.split("[-_]", code.lower())[0]
     return "zh" if base in ("cmn", "zho", "yue") else base
+
+
+def own_lines(*paths: Path) -> Iterator[str]:
+    """With their endings, from scratch files of ours, which are UTF-8 and need no checks."""
+    for path in paths:
+        with path.open(encoding="utf-8", newline="\n") as file:
+            yield from file

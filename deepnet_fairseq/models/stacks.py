@@ -143,13 +143,13 @@ def validate_run(cfg: Any) -> None:
         raise ConfigError("--monitor-every needs --monitor-health, and must be at least 1")
     if not isinstance(cfg, DictConfig):
         return
-    root = cfg._get_root()
+    root: Any = cfg._get_root()
     for name in _given(root, _NOT_IMPLEMENTED):
         raise ConfigError(f"{name} is not implemented for this model")
-    for group, options in root.items_ex(resolve=False):
+    for name in (name for name in OWN_OPTIONS if name in cfg):
         # The command line has one flag of a name, which would set both.
-        if isinstance(options, DictConfig) and options is not cfg and group != "model":
-            for name in OWN_OPTIONS.keys() & cfg.keys() & options.keys():
+        for group in (group for group in root if group != "model"):
+            if root is not cfg and isinstance(root[group], DictConfig) and name in [*root[group]]:
                 raise ConfigError(f"{flag(name)} is fairseq's, under {group}; rename your method's")
     backend = OmegaConf.select(root, "distributed_training.ddp_backend")
     if cfg.min_params_to_wrap and str(backend) != "fully_sharded":

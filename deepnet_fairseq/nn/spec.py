@@ -84,7 +84,7 @@ class StackSpec:
     steady: bool = False
     layerdrop: float = 0.0
     # This model's values of OWN_OPTIONS.
-    options: dict[str, Any] = field(default_factory=dict)
+    options: dict[str, Any] = field(default_factory=dict, hash=False)
 
     @property
     def depth(self) -> int:

@@ -5,6 +5,7 @@ from support.models import VARIANTS, batch, build, perturbed
 
 from deepnet_fairseq.checkpoints.grow import grow, sources
 from deepnet_fairseq.nn.attention import Context
+from deepnet_fairseq.nn.backends import Padded
 from deepnet_fairseq.nn.spec import Side
 
 DEEPER = "--encoder-layers 5 --decoder-layers 5"
@@ -29,7 +30,7 @@ def test_the_top_layers_are_copied():
 def test_each_layer_computes_what_its_original_did_whatever_alpha_has_become(variant, tmp_path):
     shallow, deep = grown(variant, tmp_path)
     x = torch.randn(2, 4, 16)
-    context = Context(memory=torch.randn(2, 3, 16))
+    context = Context(Padded(), Padded(), torch.randn(2, 3, 16))
     for side, origins in (("encoder", [0, 1, 2, 1, 2]), ("decoder", [0, 1, 0, 1, 1])):
         for layer, origin in zip(getattr(deep, side).layers, origins, strict=True):
             expected = getattr(shallow, side).layers[origin].compute(x, context)

@@ -195,7 +195,7 @@ def test_no_code_that_a_checkpoint_names_is_run_or_passed_on(tmp_path):
         (TORCHSCALE, {"rel_pos_buckets": 32}, "--rel-pos-buckets 32"),
         (TORCHSCALE, {"layernorm_eps": 1e-6}, "--layernorm-eps 1e-06"),
         ("torchscale_subln", {"deepnorm": True}, "mixes --deepnorm"),
-        ("torchscale_subln", {"share_all_embeddings": True}, "but the two differ"),
+        ("torchscale_subln", {"share_all_embeddings": True}, "differ, so they cannot be tied"),
         (FORK, {"weight_type": "vector"}, "--weight-type vector"),
         (FORK, {"normalize_learned_weight": True}, "--normalize-learned-weight"),
         (FORK, {"normalize_embed": True}, "--normalize-embed"),

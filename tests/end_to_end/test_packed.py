@@ -40,6 +40,7 @@ def assert_same_training(one, other):
         "--arch transformer_dlcl --checkpoint-activations --optimizer deepnet_adam",
     ],
 )
+@pytest.mark.usefixtures("untraced")
 def test_a_run_goes_from_plain_to_packed_and_back(flags, data, tmp_path):
     whole = train(data, tmp_path / "plain", EXACT, flags, "--max-update 6")
     train(data, tmp_path / "mixed", EXACT, flags, "--max-update 2")

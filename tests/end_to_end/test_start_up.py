@@ -4,7 +4,9 @@ import shutil
 import sys
 
 import pytest
+from support import composing
 from support.commands import ROOT, TRAINING, run_fresh, run_stock
+from support.models import configure
 
 
 def python(code, folder, **options):
@@ -155,6 +157,14 @@ def test_hydra_converts_fairseqs_configs_as_they_are_read_and_others_at_once():
         False,
         True,
     ]
+
+
+def test_the_warm_commands_shortcut_composes_what_hydra_does(tmp_path, monkeypatch):
+    flags = ["--lr 1,2 --qk-norm --max-tokens 5 -s en", "--lr 3 --kv-heads 2 --save-dir x"]
+    expected = [repr(configure("transformer_deepnorm", own)) for own in flags]
+    monkeypatch.setattr("fairseq.dataclass.utils.compose", composing.remembering(tmp_path))
+    assert [repr(configure("transformer_deepnorm", own)) for own in flags] == expected
+    assert len(list(tmp_path.iterdir())) == 1
 
 
 def test_a_training_imports_no_compiler_and_collects_its_garbage(data, tmp_path):

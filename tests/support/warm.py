@@ -27,7 +27,7 @@ EXTRAS = {
 }
 
 
-def preload_plugin():
+def preload_plugin(folder):
     """What nearly every command would otherwise do for itself."""
     import functools
     import pkgutil
@@ -40,7 +40,7 @@ def preload_plugin():
         import_module(name)
 
     from fairseq import options
-    from fairseq.dataclass.utils import convert_namespace_to_omegaconf
+    from fairseq.dataclass import utils
     from hydra.core.override_parser.overrides_parser import OverridesParser
 
     # Each command has hydra parse 300 settings, nearly all of them the same defaults.
@@ -54,8 +54,9 @@ def preload_plugin():
         "--lr-scheduler",
         "inverse_sqrt",
     ]
+    utils.compose = import_module("composing").remembering(folder)
     parser = options.get_training_parser()
-    convert_namespace_to_omegaconf(options.parse_args_and_arch(parser, flags))
+    utils.convert_namespace_to_omegaconf(options.parse_args_and_arch(parser, flags))
 
 
 def serve(address, has_plugin):
@@ -63,11 +64,12 @@ def serve(address, has_plugin):
     import logging
     import multiprocessing
     from importlib.metadata import entry_points
+    from pathlib import Path
 
     gc.disable()
     import_module("fairseq")
     if has_plugin:
-        preload_plugin()
+        preload_plugin(Path(address).parent)
     multiprocessing.set_executable(f"{address.rpartition('/')[0]}/warm-python")
     scripts = entry_points(group="console_scripts")
     # fairseq's commands set up logging as they are imported, unless that has been done.
