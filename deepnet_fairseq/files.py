@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import portalocker
 
-from .errors import ConfigError, DeepnetError
+from .errors import ConfigError, DataError, DeepnetError
 
 T = TypeVar("T")
 
@@ -59,6 +59,12 @@ def require_other_file(original: Path | Iterable[Path], output: Path) -> None:
             raise ConfigError(
                 f"writing to {output} would replace the input {path}; choose another name"
             )
+
+
+def require_unused(out: Path) -> None:
+    """Refuse to write a folder where there is anything but an empty one."""
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise DataError(f"{out} already exists; remove it or choose another --out")
 
 
 def crc32(path: Path) -> str:

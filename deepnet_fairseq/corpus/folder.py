@@ -147,12 +147,6 @@ class DataFolder:
         return Segmenter(self.model(language), self.tokenizer(language, tokenized))
 
 
-def require_unused(out: Path) -> None:
-    """A new data folder never replaces anything."""
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise DataError(f"{out} already exists; remove it or choose another --out")
-
-
 def write_raw(folder: Path, stem: str, rows: Iterable[tuple[str, ...]]) -> None:
     """A set's source and references, under raw/."""
     (raw := folder / "raw").mkdir(exist_ok=True)

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from fairseq.data import Dictionary
 
-from ..files import staged
+from ..files import require_unused, staged
 from .binarize import binarize, lines_longer_than
-from .folder import DataFolder, Manifest, require_unused, write_raw
+from .folder import DataFolder, Manifest, write_raw
 from .lines import Row
 from .splits import Inputs, Split, make_splits
 from .subwords import SubwordModel

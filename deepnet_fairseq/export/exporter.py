@@ -14,9 +14,9 @@ from torch.torch_version import TorchVersion
 from ..checkpoints.opening import Checkpoint
 from ..checkpoints.storage import write_checkpoint
 from ..checkpoints.vetting import require_ours
-from ..corpus.folder import DataFolder, require_unused
+from ..corpus.folder import DataFolder
 from ..errors import CheckpointError, ConfigError, MismatchError
-from ..files import staged
+from ..files import require_unused, staged
 from ..inference.exported_model import (
     Directions,
     ExportedModel,

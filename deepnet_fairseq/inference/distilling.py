@@ -12,10 +12,10 @@ from fairseq.data import Dictionary
 
 from ..corpus.binarize import binarize, piece_ids
 from ..corpus.datasets import BinarizedText
-from ..corpus.folder import DataFolder, is_training_set, require_unused
+from ..corpus.folder import DataFolder, is_training_set
 from ..corpus.workers import progress
 from ..errors import DataError
-from ..files import crc32, staged, write_text
+from ..files import crc32, require_unused, staged, write_text
 from .feeding import WINDOW_LINES
 from .pipeline import Pipeline
 

@@ -17,7 +17,7 @@ from ..errors import CheckpointError, ConfigError
 from ..models import DeepModel
 from ..models.config import flag
 from ..nn.spec import Side
-from .exported_model import ExportedModel, import_ctranslate2
+from .exported_model import ExportEngine, import_ctranslate2
 from .search import Decoding, Engine, Hypothesis, Languages, Sentence, direction
 from .strategies import RepeatBlocker, SeededSampling
 
@@ -114,20 +114,14 @@ def _avoid_fast_path(model: Any) -> None:
             module.can_use_fastpath = False
 
 
-class CTranslate2Engine(Engine):
+class CTranslate2Engine(ExportEngine):
     """CTranslate2, on a folder from `deepnet export`."""
 
     def __init__(self, folder: DataFolder, asked: Languages, decoding: Decoding) -> None:
-        ctranslate2, exported = import_ctranslate2(), ExportedModel.open(folder.path)
-        exported.require_unchanged(folder.path)
-        self.languages = exported.direction(folder.path, asked)
-        self._source_tags, self._target_tags = exported.directions["-".join(self.languages)]
-        self.source_dictionary = Dictionary.load(str(folder.dictionary_path(self.languages[0])))
-        self._all_tags = {tag for tags in exported.directions.values() for tag in chain(*tags)}
-        targets = folder.dictionary_path(self.languages[1])
-        self.decoding, self._options = decoding, _ctranslate2_options(decoding, targets)
-        self.max_source_positions = exported.max_source_positions
-        self.max_target_positions = exported.max_target_positions
+        ctranslate2 = import_ctranslate2()
+        super().__init__(folder, asked, decoding)
+        self._all_tags = {tag for tags in self.directions.values() for tag in chain(*tags)}
+        self._options = _ctranslate2_options(decoding, folder.dictionary_path(self.languages[1]))
         self.draws_by_batch = "sampling" in decoding.fairseq_options
         ctranslate2.set_random_seed(decoding.fairseq_options.get("seed", 1) % 2**32)
         try:
@@ -141,10 +135,10 @@ class CTranslate2Engine(Engine):
             raise CheckpointError(f"cannot use {folder.path}: {error}") from None
 
     def _search(self, sentences: list[Sentence], cap: int) -> list[list[Hypothesis]]:
-        tags = self._target_tags
+        source_tags, target_tags = self.tags
         results = self._translator.translate_batch(
-            [self._source_tags + [self.source_dictionary[i] for i in s.ids] for s in sentences],
-            [tags] * len(sentences) if tags else None,
+            [source_tags + [self.source_dictionary[i] for i in s.ids] for s in sentences],
+            [target_tags] * len(sentences) if target_tags else None,
             max_input_length=0,
             max_decoding_length=cap,
             return_scores=True,

@@ -5,10 +5,13 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from fairseq.data import Dictionary
+
 from ..checkpoints.matching import refuse
+from ..corpus.folder import DataFolder
 from ..errors import CheckpointError, ConfigError
 from ..files import crc32, read_versioned, write_json
-from .search import Languages, direction
+from .search import Decoding, Engine, Languages, direction
 
 FORMAT_VERSION = 3
 DESCRIPTION = "deepnet_export.json"
@@ -67,22 +70,29 @@ class ExportedModel:
             raise CheckpointError(f"{folder} is a folder, and not one from `deepnet export`")
         return read_versioned(file, FORMAT_VERSION, cls, CheckpointError)
 
-    def direction(self, folder: Path, asked: Languages) -> tuple[str, str]:
-        """Unlike a checkpoint, an export has the tags of no unseen pair."""
-        languages = direction(folder, list(self.directions), asked)
-        if (pair := "-".join(languages)) not in self.directions:
-            raise ConfigError(f"an export translates only the trained directions, and not {pair}")
-        return languages
-
-    def require_unchanged(self, folder: Path) -> None:
-        """Refuse a file that is damaged or comes from another model. No engine checks that."""
-        for name, checksum in self.checksums.items():
-            if (file := folder / name).exists() and crc32(file) != checksum:
-                refuse(
-                    folder, f"its {name} is not the one that was exported; copy or export it again"
-                )
-
     def save(self, folder: Path) -> None:
         # Only our own class for Hugging Face has changed, so earlier releases may serve the rest.
         version = FORMAT_VERSION if "modeling_deepnet.py" in self.checksums else 2
         write_json(folder / DESCRIPTION, {"format": version, **asdict(self)})
+
+
+class ExportEngine(Engine):
+    """Opens an export for one direction. `tags` begin its sources and its translations."""
+
+    def __init__(self, folder: DataFolder, asked: Languages, decoding: Decoding) -> None:
+        path, exported = folder.path, ExportedModel.open(folder.path)
+        # No engine notices a file that is damaged or comes from another model.
+        for name, checksum in exported.checksums.items():
+            if (file := path / name).exists() and crc32(file) != checksum:
+                refuse(
+                    path, f"its {name} is not the one that was exported; copy or export it again"
+                )
+        self.decoding, self.directions = decoding, exported.directions
+        self.languages = direction(path, list(self.directions), asked)
+        # Unlike a checkpoint, an export has the tags of no unseen pair.
+        if (pair := "-".join(self.languages)) not in self.directions:
+            raise ConfigError(f"an export translates only the trained directions, and not {pair}")
+        self.tags = self.directions[pair]
+        self.source_dictionary = Dictionary.load(str(folder.dictionary_path(self.languages[0])))
+        self.max_source_positions = exported.max_source_positions
+        self.max_target_positions = exported.max_target_positions

@@ -147,7 +147,7 @@ class Decoder(TokenStack, FairseqIncrementalDecoder):
         positions, across = positions_of(is_padding), Padded(_memory_mask(encoder_out))
         return (
             self.embed(tokens.gather(1, order), positions),
-            self.contexts(positions, Padded(causal=True), across, _memories(encoder_out)),
+            self.contexts(positions, [(Padded(causal=True), across)], _memories(encoder_out)),
             lambda y: y.gather(1, inverse_order.expand_as(y)),
             is_padding.bool(),
         )

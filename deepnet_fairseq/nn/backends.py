@@ -17,10 +17,16 @@ from ..kernels.spans import Spans
 from .dropout import Dropout
 
 
+def additive(mask: Tensor, dtype: torch.dtype) -> Tensor:
+    """A mask to add to the scores. True hides a key, and floats are additive already."""
+    if mask.is_floating_point():
+        return mask.to(dtype)
+    return torch.zeros_like(mask, dtype=dtype).masked_fill_(mask, -torch.inf)
+
+
 def padding_mask(is_padding: Tensor, dtype: torch.dtype) -> Tensor:
-    """(batch, length) booleans as an additive mask, (batch, 1, 1, length)."""
-    mask = torch.zeros_like(is_padding, dtype=dtype).masked_fill_(is_padding, -torch.inf)
-    return mask[:, None, None, :]
+    """(batch, length) as an additive mask, (batch, 1, 1, length)."""
+    return additive(is_padding, dtype)[:, None, None, :]
 
 
 def _for_each_head(shared: Tensor, query: Tensor) -> Tensor:
@@ -105,3 +111,5 @@ class Packed:
 
 
 Backend = Padded | Packed
+# A layer's, for self-attention and for any cross-attention.
+Backends = tuple[Backend, Backend | None]

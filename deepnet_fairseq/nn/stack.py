@@ -2,9 +2,10 @@
 
 import ctypes
 import platform
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial
+from itertools import cycle
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from torch.utils.checkpoint import checkpoint
 
 from ..kernels.compiling import compiled
 from .attention import Context
-from .backends import Backend, Cached, Packed, Padded, padding_mask
+from .backends import Backends, Cached, Packed, Padded, padding_mask
 from .cache import DecodingCache, DecodingStep
 from .centring import Centring
 from .combinations import Combination, LayerFunction, dropped
@@ -65,33 +66,29 @@ class Stack(nn.Module):
         own = own or Padded(None if is_decoder else padding_mask(is_padding, x.dtype), is_decoder)
         # A rotation tells only distances, so padding at either end shifts nothing.
         positions = torch.arange(1, x.size(1) + 1, device=x.device)[None]
-        contexts = self.contexts(positions, own, Padded(memory_mask), memories)
+        contexts = self.contexts(positions, [(own, Padded(memory_mask))], memories)
         return self.run_layers(x, contexts, states, is_padding)
 
     forward: Callable[..., Any] = full_pass
 
     def contexts(
-        self,
-        positions: Tensor,
-        own: Backend,
-        across: Backend | None = None,
-        memories: Sequence[Tensor] = (),
+        self, positions: Tensor, backends: Iterable[Backends], memories: Sequence[Tensor] = ()
     ) -> list[Context]:
-        """One for each layer. `memories`, each (batch, source, width), has one for all or each."""
-        each: list[Any] = list(memories) or [None]
+        """One for each layer. `backends` and `memories` have one for all layers, or one for each.
+
+        A memory is (batch, source, width), and `positions` are as from `positions_of`.
+        """
         spec = self.spec
         rotation = Rotation.at(positions, spec.head_width) if spec.block.is_rotary else None
-        return [Context(own, across, m, rotation) for m in each * (spec.depth // len(each))]
+        each = zip(range(spec.depth), cycle(backends), cycle(memories or [None]))
+        return [Context(*pair, memory, rotation) for _, pair, memory in each]
 
     def step_contexts(
         self, cache: DecodingCache, step: DecodingStep, memories: Sequence[Tensor] = ()
     ) -> list[Context]:
         """As `contexts`. Only a search's first step has `memories`, with a row for each row."""
         shared = [rows[:: cache.group_size] for rows in memories]
-        contexts = self.contexts(step.position, Padded(), None, shared)
-        for context, backends in zip(contexts, cache.backends(step), strict=True):
-            context.own, context.across = backends
-        return contexts
+        return self.contexts(step.position, cache.backends(step), shared)
 
     def run_layers(
         self,

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .backends import Padded
+from .backends import Padded, additive, padding_mask
 from .combinations import COMBINATIONS
 from .schemes import SCHEMES
 from .spec import OWN_OPTIONS, Block, Side, StackSpec
@@ -90,7 +90,7 @@ class _TorchStyleStack(Stack):
             raise ValueError(f"expected 2 or 3 axes, the last of {self.spec.width}, not {x.shape}")
         rows, is_padding = self._batch_first(x), None
         if padding is not None:
-            is_padding = torch.atleast_2d(_additive(padding, x.dtype)).isneginf()
+            is_padding = torch.atleast_2d(additive(padding, x.dtype)).isneginf()
             if is_causal and mask is None:
                 mask = _future(rows, rows)
         own = Padded(self._merged(mask, padding, x.dtype), bool(is_causal) and mask is None)
@@ -105,11 +105,11 @@ class _TorchStyleStack(Stack):
     def _merged(self, mask: Tensor | None, padding: Tensor | None, dtype: Any) -> Tensor | None:
         """torch's two masks as one that broadcasts to (batch, heads, queries, keys)."""
         if mask is not None:
-            mask = _additive(mask, dtype)
+            mask = additive(mask, dtype)
             mask = mask.unflatten(0, (-1, self.spec.heads)) if mask.dim() == 3 else mask
         if padding is None:
             return mask
-        hidden = torch.atleast_2d(_additive(padding, dtype))[:, None, None]
+        hidden = padding_mask(torch.atleast_2d(padding), dtype)
         return hidden if mask is None else mask + hidden
 
 
@@ -156,13 +156,6 @@ class DeepDecoder(_TorchStyleStack):
             memory_mask = _future(self._batch_first(tgt), self._batch_first(memory))
         across = memory, memory_mask, memory_key_padding_mask
         return self._run(tgt, tgt_mask, tgt_key_padding_mask, tgt_is_causal, *across)
-
-
-def _additive(mask: Tensor, dtype: torch.dtype) -> Tensor:
-    """In torch's masks, True hides a key, and a float is added to its score."""
-    if mask.is_floating_point():
-        return mask.to(dtype)
-    return torch.zeros_like(mask, dtype=dtype).masked_fill_(mask, -torch.inf)
 
 
 def _future(queries: Tensor, keys: Tensor) -> Tensor:

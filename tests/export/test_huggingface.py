@@ -1,35 +1,34 @@
-"""Importing transformers is slow, so most exports are made in this process."""
+"""The models of Hugging Face exports, their checks, and the engine that serves them."""
 
 import json
-import random
-import re
 import shutil
 import sys
 from pathlib import Path
 
 import pytest
-import sentencepiece
 import torch
-from fairseq.data import Dictionary
 from support.commands import refusal, run, run_fresh, train
-from support.corpus import pairs, write_pair
-from support.own_data import SENTENCES, learn_sentencepiece, moses, preprocess
+from support.huggingface import (
+    FORMATS,
+    LAST,
+    SHORT,
+    TEXTS,
+    assert_same_search,
+    beams,
+    card_code,
+    classes,
+    export,
+    sample,
+    translations,
+)
 
 from deepnet_fairseq import Translator
-from deepnet_fairseq.corpus.binarize import piece_ids
-from deepnet_fairseq.corpus.folder import DataFolder, Manifest
+from deepnet_fairseq.corpus.folder import DataFolder
 from deepnet_fairseq.errors import CheckpointError, ConfigError
 from deepnet_fairseq.export import folding
-from deepnet_fairseq.export.exporter import Exporter
-from deepnet_fairseq.inference.engines import FairseqEngine
 from deepnet_fairseq.inference.huggingface.engine import TransformersEngine
-from deepnet_fairseq.inference.search import Decoding, Sentence
+from deepnet_fairseq.inference.search import Decoding
 
-LAST = "checkpoint_last.pt"
-FORMATS = Path(__file__).parents[1] / "formats"
-# An untrained model goes on to its limit.
-SHORT = "--max-target-positions 16"
-TEXTS = [source for source, _ in pairs(640)[620:]]
 # Runs each card's code on TEXTS, where the packages that an export must not need are missing.
 ELSEWHERE = """
 import json, re, sys
@@ -41,52 +40,6 @@ for folder in sys.argv[2:]:
     exec(code.replace('["Your text."]', sys.argv[1]).replace("print(", "found = ("))
     print(json.dumps(found))
 """
-
-
-def export(checkpoint, data, out):
-    Exporter(checkpoint, data, "valid").to_huggingface(out)
-    return out
-
-
-def sample(name):
-    """A checkpoint among the samples of stored formats, and its data."""
-    path = FORMATS / f"{name}.pt"
-    return path, path.parent / json.loads(path.with_suffix(".json").read_text())["data"]
-
-
-def classes(folder):
-    model, tokenizer = (
-        json.loads((folder / f"{prefix}config.json").read_text()) for prefix in ("", "tokenizer_")
-    )
-    return model["model_type"], tokenizer["tokenizer_class"]
-
-
-def beams(engine, data, texts):
-    segmenter = data.segmenter(engine.languages[0])
-    ids = [piece_ids(engine.source_dictionary, segmenter.encode(text)) for text in texts]
-    return engine.translate(list(map(Sentence, ids)))
-
-
-def translations(checkpoint, data, texts, asked=(None, None)):
-    data = DataFolder.open(data)
-    engine = FairseqEngine([checkpoint], data, asked, Decoding())
-    decode = data.segmenter(engine.languages[1]).decode
-    return [decode(beam[0].pieces) for beam in beams(engine, data, texts)]
-
-
-def assert_same_search(checkpoint, data, folder, decoding, asked=(None, None)):
-    data, folder = DataFolder.open(data), DataFolder.open(folder)
-    wanted = beams(FairseqEngine([checkpoint], data, asked, decoding), data, TEXTS[:6])
-    found = beams(TransformersEngine(folder, asked, decoding), folder, TEXTS[:6])
-    for ours, theirs in zip(wanted, found, strict=True):
-        # When a beam fills up, the two may keep different ones below the best.
-        assert (ours[0].pieces, len(ours)) == (theirs[0].pieces, len(theirs))
-        assert ours[0][1:] == pytest.approx(theirs[0][1:], abs=1e-3)
-
-
-def card_code(folder):
-    code = re.search("```python(.*?)```", (folder / "README.md").read_text(), re.S)[1]
-    return code.replace(repr(folder.name), repr(str(folder)))
 
 
 @pytest.fixture(scope="module")
@@ -121,15 +74,6 @@ def test_translator_and_the_command_take_both_kinds_of_folder(data, trained, sto
     assert Translator(stock).translate(TEXTS) == translations(trained / LAST, data, TEXTS)
     printed = run("deepnet translate", shipped, stdin="\n".join(TEXTS[:3])).stdout
     assert printed.splitlines() == translations(*sample("v1/dlcl"), TEXTS[:3])
-
-
-def test_adopted_data_that_was_tokenised_before_sentencepiece_brings_our_tokeniser(tmp_path):
-    split = moses()
-    pieces = learn_sentencepiece(tmp_path / "spm", list(map(split, SENTENCES)))
-    data = preprocess(tmp_path, lambda sentence: pieces(split(sentence)))
-    run("deepnet adopt", data, "--subword-model", tmp_path / "spm")
-    train(data, tmp_path, "--max-target-positions 64 --encoder-layerdrop 0.5")
-    assert classes(export(tmp_path / LAST, data, tmp_path / "out")) == ("fsmt", "DeepnetTokenizer")
 
 
 def test_the_command_exports_a_users_scheme_where_it_folds(data, tmp_path):
@@ -212,75 +156,6 @@ def test_shipped_code_uses_a_cache_trains_and_is_saved_again(shipped, tmp_path):
     assert again["tokenizer"](TEXTS) == tokenizer(TEXTS)
 
 
-@pytest.mark.parametrize(
-    ("prepared", "tokenizer"),
-    [("", "MarianTokenizer"), ("--subword subword-nmt", "DeepnetTokenizer")],
-)
-def test_a_multilingual_model_keeps_its_tags(prepared, tokenizer, tmp_path):
-    for pair in (("en", "de"), ("en", "zh")):
-        write_pair(tmp_path / "-".join(pair), pairs(300, pair), pair)
-    data, flags = tmp_path / "data", "--lang-pairs en-de en-zh --hold-out-valid 3 --lowercase"
-    run("deepnet prepare", flags, prepared, "--train", tmp_path / "{pair}", "--out", data)
-    train(
-        *(data, tmp_path, "--task translation_multi_simple_epoch --lang-pairs en-de,en-zh", SHORT),
-        "--encoder-langtok tgt --decoder-langtok --lr 1e-2 --max-update 100 --save-interval 9",
-    )
-    folder = export(tmp_path / LAST, data, tmp_path / "out")
-    assert classes(folder) == ("fsmt", tokenizer)
-    for target in ("de", "zh"):
-        code = re.sub(r"\bde\b", target, card_code(folder)).replace("Your text.", "Two six.")
-        exec(code.replace("print(", "found = ("), names := {})
-        assert names["found"] == translations(tmp_path / LAST, data, ["Two six."], ("en", target))
-        assert_same_search(tmp_path / LAST, data, folder, Decoding(), ("en", target))
-
-
-@pytest.mark.parametrize(
-    ("options", "lowercase"),
-    [
-        ({"model_type": "bpe", "normalization_rule_name": "identity"}, True),
-        ({"model_type": "unigram", "normalization_rule_name": "nmt_nfkc"}, False),
-        ({"normalization_rule_name": "identity", "byte_fallback": True}, False),
-    ],
-)
-def test_the_stock_tokeniser_gives_our_ids_for_any_text(options, lowercase, tmp_path):
-    from transformers import AutoTokenizer
-
-    from deepnet_fairseq.export.huggingface.tokenizing import TokenizerWriter
-
-    parts = [
-        *"abcsAB .,'éÉßİ…ﬁ１中한\u00a0\u3000\t\x07\ufeff",
-        "e\u0301",
-        "ê\u0301",
-        "\u1112\u1161",
-    ]
-    rng = random.Random(0)
-    texts = ["".join(rng.choices([*parts, "</s>"], k=rng.randrange(12))) for _ in range(600)]
-    folder = DataFolder(tmp_path, Manifest("sentencepiece", False, lowercase, ["en", "de"]))
-    dictionaries = []
-    for language, own in (("en", texts[:60]), ("de", texts[60:120])):
-        with folder.model_path(language).open("wb") as file:
-            sentencepiece.SentencePieceTrainer.train(
-                sentence_iterator=iter(own),
-                model_writer=file,
-                vocab_size=400,
-                hard_vocab_limit=False,
-                minloglevel=2,
-                **options,
-            )
-        dictionaries.append(Dictionary())
-        for text in own[:30]:
-            dictionaries[-1].encode_line(folder.segmenter(language).encode(text))
-    writer = TokenizerWriter(folder, dictionaries, {"en-de": ([], [])}, 64)
-    assert writer.fits_stock
-    writer.write_stock()
-    found = AutoTokenizer.from_pretrained(tmp_path)(texts, text_target=texts)
-    for key, language, symbols in zip(
-        ("input_ids", "labels"), ("en", "de"), dictionaries, strict=True
-    ):
-        encode = folder.segmenter(language).encode
-        assert found[key] == [[*piece_ids(symbols, encode(text)), symbols.eos()] for text in texts]
-
-
 def _lose_alpha(patch):
     patch.setattr(folding, "scale_branches", lambda *_: None)
 
@@ -327,14 +202,6 @@ def test_each_check_can_fail_and_then_nothing_is_written(
     with pytest.raises(CheckpointError, match=f"nothing was written.*{reason}"):
         export(trained / LAST, data, tmp_path / "out")
     assert not list(tmp_path.iterdir())
-
-
-def test_our_tokeniser_is_shipped_if_the_stock_one_differs(data, trained, tmp_path, monkeypatch):
-    from deepnet_fairseq.export.huggingface import tokenizing
-
-    monkeypatch.setattr(tokenizing, "_with_our_normalization", lambda model, _: model)
-    folder = export(trained / LAST, data, tmp_path / "out")
-    assert classes(folder) == ("fsmt", "DeepnetTokenizer") and not list(folder.glob("*.spm"))
 
 
 def test_without_transformers_the_export_says_how_to_install_it(tmp_path, monkeypatch):

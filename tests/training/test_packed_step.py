@@ -143,7 +143,7 @@ def test_every_schemes_layers_trace_whole_and_as_one_graph(scheme):
     counters.clear()
     # A decoder's layer has every kind of sub-layer.
     decoder, x = build(scheme).decoder, torch.randn(2, 3, 16)
-    contexts = decoder.contexts(torch.ones(2, 3), Padded(causal=True), Padded(), [x + 1])
+    contexts = decoder.contexts(torch.ones(2, 3), [(Padded(causal=True), Padded())], [x + 1])
     compute = torch.compile(Layer.compute, backend="eager", fullgraph=True)
     for layer, context in zip(decoder.layers, contexts, strict=True):
         torch.testing.assert_close(compute(layer, x, context), layer.compute(x, context))

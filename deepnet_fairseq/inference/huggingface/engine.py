@@ -13,30 +13,24 @@ from torch.nn.utils.rnn import pad_sequence
 from ...corpus.folder import DataFolder
 from ...errors import CheckpointError, ConfigError
 from ...models.config import flag
-from ..exported_model import ExportedModel, require_transformers
-from ..search import Decoding, Engine, Hypothesis, Languages, Sentence
+from ..exported_model import ExportEngine, require_transformers
+from ..search import Decoding, Hypothesis, Languages, Sentence
 from ..strategies import RepeatBlocker
 
 _OPTIONS = {"min_len": 1, "no_repeat_ngram_size": 0, "unkpen": 0, "unnormalized": False}
 
 
-class TransformersEngine(Engine):
+class TransformersEngine(ExportEngine):
     """The beam search of `transformers`, under fairseq's rules. It runs no code from the folder."""
 
     def __init__(self, folder: DataFolder, asked: Languages, decoding: Decoding) -> None:
-        exported = ExportedModel.open(folder.path)
-        exported.require_unchanged(folder.path)
-        self.languages = exported.direction(folder.path, asked)
+        super().__init__(folder, asked, decoding)
         for name in sorted(decoding.fairseq_options.keys() - _OPTIONS.keys()):
             raise ConfigError(f"{flag(name)} is for checkpoints, and not for a Hugging Face export")
         if decoding.precision not in (None, "float32"):
             raise ConfigError(f"--precision {decoding.precision} is not for a Hugging Face export")
-        self.decoding, self._options = decoding, _OPTIONS | decoding.fairseq_options
-        self.source_dictionary, self._targets = (
-            Dictionary.load(str(folder.dictionary_path(language))) for language in self.languages
-        )
-        self.max_source_positions = exported.max_source_positions
-        self.max_target_positions = exported.max_target_positions
+        self._options = _OPTIONS | decoding.fairseq_options
+        self._targets = Dictionary.load(str(folder.dictionary_path(self.languages[1])))
         require_transformers()
         try:
             self._model, vocabularies = _load(folder)
@@ -46,10 +40,7 @@ class TransformersEngine(Engine):
             ) from None
         self._model.to("cuda" if torch.cuda.is_available() and not decoding.cpu else "cpu")
         self._source_tags, self._target_tags = (
-            [ids[tag] for tag in tags]
-            for ids, tags in zip(
-                vocabularies, exported.directions["-".join(self.languages)], strict=True
-            )
+            [ids[tag] for tag in tags] for ids, tags in zip(vocabularies, self.tags, strict=True)
         )
 
     @torch.no_grad()

@@ -99,9 +99,9 @@ class PackedStep:
             self.weights.accumulate([features, weight], grads)
         return losses
 
-    def _run_stack(self, stack: Any, rows: Rows, *across: Any) -> Tensor:
+    def _run_stack(self, stack: Any, rows: Rows, across: Any = None, memories: Any = ()) -> Tensor:
         x, is_padding = stack.embed(rows.tokens, rows.positions), rows.positions.eq(0)
-        contexts = stack.contexts(rows.positions, Packed(rows.spans), *across)
+        contexts = stack.contexts(rows.positions, [(Packed(rows.spans), across)], memories)
         for waves in contexts[0].rotation or ():
             self._any_rows(waves, 1)
         return stack.run_layers(x, contexts, is_padding=is_padding, execute=self._execute)
