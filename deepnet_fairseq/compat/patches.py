@@ -1,9 +1,11 @@
 """Every change that the plugin makes to other libraries, each for lack of an extension point."""
 
+import atexit
 import copy
 import functools
 import os
 import sys
+import threading
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any
@@ -13,6 +15,7 @@ import numpy as np
 import omegaconf
 import torch
 from fairseq import checkpoint_utils, models, utils
+from fairseq.data.iterators import BackgroundConsumer
 from fairseq.distributed import FullyShardedDataParallel
 from fairseq.distributed import utils as distributed_utils
 from fairseq.file_io import PathManager
@@ -45,6 +48,7 @@ def apply() -> None:
     _follow_torchrun()
     _refuse_a_model_for_each_pair()
     sys.excepthook = mistakes.explaining(sys.excepthook)
+    atexit.register(_stop_prefetching)
     _hook_into_trainer()
     if omegaconf.__version__.startswith("2.0."):
         kinds: list[Any] = [omegaconf.DictConfig, omegaconf.ListConfig]
@@ -52,6 +56,17 @@ def apply() -> None:
             kind.__deepcopy__ = _copy_config_node
     for name in ("add_param_group", "zero_grad", "state_dict", "load_state_dict"):
         _spare_importing_compiler(name)
+
+
+def _stop_prefetching() -> None:
+    """fairseq never stops its thread for batches, and an exit while that is in torch aborts."""
+    for thread in threading.enumerate():
+        if isinstance(thread, BackgroundConsumer):
+            # It ends after its present batch, and must find room to put that.
+            thread._max_len, thread._queue.maxsize = 0, sys.maxsize
+            with thread._queue.not_full:
+                thread._queue.not_full.notify()
+            thread.join(timeout=5)
 
 
 def _copy_config_node(node: Any, memo: dict[int, Any]) -> Any:
