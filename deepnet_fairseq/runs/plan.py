@@ -93,11 +93,6 @@ class Plan:
         return not self.is_prepared and self.data_record.contradicts(self.data)
 
     @cached_property
-    def data_checksum(self) -> str:
-        """Cached, as each of a multilingual run's many translations asks for it."""
-        return data_checksum(self.data)
-
-    @cached_property
     def content(self) -> list[str]:
         """The checksums of all that training starts from. Cached, as a corpus can be gigabytes."""
         if not self.identity:

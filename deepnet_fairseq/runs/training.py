@@ -5,7 +5,7 @@ import logging
 from ..corpus.folder import MANIFEST
 from ..diagnostics import journal
 from ..errors import DeepnetError, DivergenceError
-from .plan import Plan
+from .plan import Plan, data_checksum
 from .records import StageRecord, keep_as_old
 from .shell import Shell
 from .stage import Stage, require
@@ -29,7 +29,7 @@ class Train(Stage):
         return StageRecord(self.plan.root, file, words, significant=without_speed_options)
 
     def _data(self) -> StageRecord:
-        return self._record("train.data", [self.plan.data_checksum])
+        return self._record("train.data", [data_checksum(self.plan.data)])
 
     def _content(self) -> StageRecord:
         return self._record("train.content", self.plan.content)
