@@ -66,7 +66,8 @@ def _stop_prefetching() -> None:
             thread._max_len, thread._queue.maxsize = 0, sys.maxsize
             with thread._queue.not_full:
                 thread._queue.not_full.notify()
-            thread.join(timeout=5)
+            # After Ctrl-C it may wait for a worker that is gone, which is no harm.
+            thread.join(timeout=1)
 
 
 def _copy_config_node(node: Any, memo: dict[int, Any]) -> Any:

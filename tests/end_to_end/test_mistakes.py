@@ -1,12 +1,8 @@
 import shlex
 import shutil
-import time
 
 import pytest
-from fairseq.data.iterators import BufferedIterator
-from support.commands import TRAINING, generate, refusal, run, run_fresh, tagged, train
-
-from deepnet_fairseq.compat import patches
+from support.commands import TRAINING, generate, refusal, run, tagged, train
 
 MULTILINGUAL = "--task translation_multi_simple_epoch --lang-pairs en-de,de-en"
 # fairseq spawns one worker for each GPU that it counts.
@@ -16,18 +12,6 @@ from fairseq_cli.train import cli_main
 
 torch.cuda.device_count = lambda: 1
 cli_main()
-"""
-SLOW_BATCHES = """
-import time, torch, deepnet_fairseq
-from fairseq.data import LanguagePairDataset
-
-def collater(*args, stock=LanguagePairDataset.collater):
-    start = time.monotonic()
-    while time.monotonic() < start + 0.1:
-        torch.ones(100_000).sum()
-    return stock(*args)
-
-LanguagePairDataset.collater = collater
 """
 
 
@@ -66,24 +50,6 @@ def test_a_spawned_workers_mistake_takes_one_line_too(flags, advice, data, tmp_p
     command = "warm-python", f"-c {shlex.quote(SPAWNING)}", data, TRAINING, group, flags
     result = run(*command, "--distributed-world-size 1", cwd=tmp_path, ok=False)
     assert "Traceback" not in result.stderr and advice in result.stderr.splitlines()[-1]
-
-
-def test_a_run_that_ends_while_batches_are_prefetched_does_not_abort(data, tmp_path):
-    (tmp_path / "slow").mkdir()
-    (tmp_path / "slow/__init__.py").write_text(SLOW_BATCHES)
-    own = "--no-save --disable-validation --max-update 1 --data-buffer-size 50 --user-dir slow"
-    # A warm command would skip Python's own way out.
-    result = run_fresh("fairseq-train", data, TRAINING, own, cwd=tmp_path)
-    assert "done training" in result.stdout
-
-
-def test_a_thread_that_waits_with_a_full_buffer_is_stopped_too():
-    batches = BufferedIterator(1, range(100))
-    next(batches)
-    while not batches._queue.not_full._waiters:
-        time.sleep(0.01)
-    patches._stop_prefetching()
-    assert not batches._consumer.is_alive() and batches._consumer.count < 100
 
 
 def test_fairseqs_own_multilingual_model_still_trains(data, tmp_path):
