@@ -1,4 +1,4 @@
-"""A folder from `deepnet export`. It also opens as a data folder, for its subword model."""
+"""A folder from `deepnet export`, and how engines open it. It is also a data folder."""
 
 from dataclasses import asdict, dataclass, field
 from importlib import import_module
@@ -77,7 +77,7 @@ class ExportedModel:
 
 
 class ExportEngine(Engine):
-    """Opens an export for one direction. `tags` begin its sources and its translations."""
+    """Opens an export for one direction. `tags` is that direction's pair from `Directions`."""
 
     def __init__(self, folder: DataFolder, asked: Languages, decoding: Decoding) -> None:
         path, exported = folder.path, ExportedModel.open(folder.path)

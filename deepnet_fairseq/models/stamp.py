@@ -18,7 +18,7 @@ from torch import Tensor
 from ..errors import CheckpointError
 from ..nn.combinations import COMBINATIONS
 from ..nn.schemes import LATER_SCHEMES, SCHEMES
-from ..nn.spec import OWN_OPTIONS, Block, Side
+from ..nn.spec import OWN_OPTIONS, Block, Side, are_built_in
 from .config import DeepTransformerConfig, flag
 from .stacks import combination_name, scheme_of, side_option
 
@@ -58,8 +58,7 @@ def describe(cfg: Any, side: Side) -> Stamp:
     is_later = SCHEMES[cfg.residual_scheme] is LATER_SCHEMES.get(cfg.residual_scheme)
     added = scheme.spec.block.modern_parts()
     # Under any --arch, a user's method may read any of them.
-    parts = type(scheme), COMBINATIONS[combination_name(cfg, side)]
-    has_own_code = not all(part.__module__.startswith("deepnet_fairseq.") for part in parts)
+    has_own_code = not are_built_in(type(scheme), COMBINATIONS[combination_name(cfg, side)])
     added |= {flag(n): v for n, v in scheme.spec.options.items() if has_own_code or hasattr(cfg, n)}
     return {
         # Without those it is as earlier releases wrote it, so that they average with it.

@@ -111,5 +111,5 @@ class Packed:
 
 
 Backend = Padded | Packed
-# A layer's, for self-attention and for any cross-attention.
-Backends = tuple[Backend, Backend | None]
+# For self-attention, and for any cross-attention.
+LayerBackends = tuple[Backend, Backend | None]

@@ -26,7 +26,8 @@ class _Centre(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, is_real: Tensor, count: Tensor) -> Tensor:
         ctx.is_real, ctx.count = is_real, count
-        return x.view_as(x)
+        # A view would cost as little, but autograd would forbid changing it in place.
+        return x.detach()
 
     @staticmethod
     @once_differentiable

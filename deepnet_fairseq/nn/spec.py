@@ -159,3 +159,8 @@ class Init:
 
 # The name under which methods were first written.
 Draw = Init
+
+
+def are_built_in(*methods: type) -> bool:
+    """Whether these schemes and combinations are all ours, which read none of OWN_OPTIONS."""
+    return all(method.__module__.startswith("deepnet_fairseq.") for method in methods)

@@ -5,7 +5,6 @@ import platform
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial
-from itertools import cycle
 from typing import Any
 
 import torch
@@ -14,7 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 from ..kernels.compiling import compiled
 from .attention import Context
-from .backends import Backends, Cached, Packed, Padded, padding_mask
+from .backends import Cached, LayerBackends, Packed, Padded, padding_mask
 from .cache import DecodingCache, DecodingStep
 from .centring import Centring
 from .combinations import Combination, LayerFunction, dropped
@@ -72,7 +71,7 @@ class Stack(nn.Module):
     forward: Callable[..., Any] = full_pass
 
     def contexts(
-        self, positions: Tensor, backends: Iterable[Backends], memories: Sequence[Tensor] = ()
+        self, positions: Tensor, backends: Iterable[LayerBackends], memories: Sequence[Tensor] = ()
     ) -> list[Context]:
         """One for each layer. `backends` and `memories` have one for all layers, or one for each.
 
@@ -80,8 +79,9 @@ class Stack(nn.Module):
         """
         spec = self.spec
         rotation = Rotation.at(positions, spec.head_width) if spec.block.is_rotary else None
-        each = zip(range(spec.depth), cycle(backends), cycle(memories or [None]))
-        return [Context(*pair, memory, rotation) for _, pair, memory in each]
+        given: list[list[Any]] = [[*backends], [*memories] or [None]]
+        each = zip(*(part * spec.depth if len(part) == 1 else part for part in given), strict=True)
+        return [Context(own, across, memory, rotation) for (own, across), memory in each]
 
     def step_contexts(
         self, cache: DecodingCache, step: DecodingStep, memories: Sequence[Tensor] = ()

@@ -79,12 +79,14 @@ def scale_steps(optimizer: Any, scales: dict[Tensor, Runs]) -> None:
     """Make a torch `optimizer` move these tensors at their scales of its rate."""
     step = optimizer.step
     uniform = {tensor: runs[0][1] for tensor, runs in scales.items() if len(runs) == 1}
-    own = (tensor for group in optimizer.param_groups for tensor in group["params"])
-    mixed = {tensor: scales[tensor] for tensor in own if len(scales.get(tensor, ())) > 1}
+    mixed = {tensor: runs for tensor, runs in scales.items() if len(runs) > 1}
 
     @functools.wraps(step)
     def scaled_step(_: Any, *args: Any, **kwargs: Any) -> Any:
-        with _grouped_by_scale(optimizer, uniform), _shortening_steps(mixed):
+        # Groups can be added later, as when layers are unfrozen one by one.
+        held = (tensor for group in optimizer.param_groups for tensor in group["params"])
+        shortened = {tensor: mixed[tensor] for tensor in held if tensor in mixed}
+        with _grouped_by_scale(optimizer, uniform), _shortening_steps(shortened):
             return step(*args, **kwargs)
 
     vars(scaled_step)["lr_scales"] = scales

@@ -8,7 +8,7 @@ from torch import Tensor
 from .backends import Padded, additive, padding_mask
 from .combinations import COMBINATIONS
 from .schemes import SCHEMES
-from .spec import OWN_OPTIONS, Block, Side, StackSpec
+from .spec import OWN_OPTIONS, Block, Side, StackSpec, are_built_in
 from .stack import Stack
 
 # Where our arguments, which follow torch's, have other names than a spec's fields.
@@ -47,6 +47,9 @@ class _TorchStyleStack(Stack):
         options: dict[str, Any] | None = None,
     ) -> None:
         is_encoder, other = side is Side.ENCODER, num_layers if other_depth is None else other_depth
+        if other_depth is not None and other_depth < 0:
+            name = "decoder_layers" if is_encoder else "encoder_layers"
+            raise ValueError(f"{name} must be at least 0, not {other_depth}")
         spec = StackSpec(
             side,
             *((num_layers, other) if is_encoder else (other, num_layers)),
@@ -67,6 +70,11 @@ class _TorchStyleStack(Stack):
         for name, table in ((scheme, SCHEMES), (combination, COMBINATIONS)):
             if name not in table:
                 raise ValueError(f"{name!r} is none of {', '.join(table)}")
+        if options and are_built_in(SCHEMES[scheme], COMBINATIONS[combination]):
+            raise ValueError(f"options are for a method of your own, and {scheme} reads none")
+        # A method without fairseq has registered nothing, and fails itself on a name that it lacks.
+        if OWN_OPTIONS and (unknown := spec.options.keys() - OWN_OPTIONS):
+            raise ValueError(f"{min(unknown)!r} is none of the options {', '.join(OWN_OPTIONS)}")
         super().__init__(SCHEMES[scheme](spec), COMBINATIONS[combination])
         if self.branch_ramp is not None:
             raise ValueError(f"{scheme} follows a trainer's count of updates, so it needs fairseq")
@@ -90,7 +98,8 @@ class _TorchStyleStack(Stack):
             raise ValueError(f"expected 2 or 3 axes, the last of {self.spec.width}, not {x.shape}")
         rows, is_padding = self._batch_first(x), None
         if padding is not None:
-            is_padding = torch.atleast_2d(additive(padding, x.dtype)).isneginf()
+            # A finite mask, such as -1e9, hides a key as -inf does.
+            is_padding = torch.atleast_2d(additive(padding, torch.float32)).exp() == 0
             if is_causal and mask is None:
                 mask = _future(rows, rows)
         own = Padded(self._merged(mask, padding, x.dtype), bool(is_causal) and mask is None)

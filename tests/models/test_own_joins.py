@@ -64,6 +64,8 @@ def test_the_library_gives_a_method_its_defaults():
     for options, count in ((None, 4), ({"streams": 2}, 2)):
         model = DeepEncoder(8, 2, 1, 8, scheme="streams", options=options)
         assert len(model.layers[0].ffn_join.mix) == count
+    with pytest.raises(ValueError, match="'strems' is none of the options streams"):
+        DeepEncoder(8, 2, 1, 8, scheme="streams", options={"strems": 2})
 
 
 def test_a_role_for_no_parameter_is_refused(monkeypatch):

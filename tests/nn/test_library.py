@@ -126,6 +126,33 @@ def test_any_optimiser_moves_each_weight_at_its_scale_under_groups_and_a_schedul
 
 
 @pytest.mark.quick
+def test_layers_that_join_the_optimiser_later_are_slowed_alike():
+    whole = DeepEncoder(8, 2, 24, 8, steady=True)
+    thawed = copy.deepcopy(whole)
+    for model, first in ((whole, 24), (thawed, 1)):
+        optimizer = torch.optim.SGD(model.layers[:first].parameters(), lr=0.1)
+        apply_steady(optimizer, model)
+        for layer in model.layers[first:]:
+            optimizer.add_param_group({"params": list(layer.parameters())})
+        for weight in model.parameters():
+            weight.grad = torch.ones_like(weight)
+        optimizer.step()
+    torch.testing.assert_close(thawed.state_dict(), whole.state_dict())
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("hidden", [-torch.inf, torch.finfo().min, -1e9, -1e4])
+def test_centring_knows_padding_by_any_mask_and_lets_the_output_change_in_place(hidden):
+    model = DeepEncoder(*SIZES, steady=True, batch_first=True)
+    x, pull = torch.randn(3, 5, 16, requires_grad=True), torch.randn(3, 5, 16)
+    expected = model(x, None, PADDING).masked_fill(PADDING[..., None], 0)
+    found = model(x, None, torch.zeros(3, 5).masked_fill(PADDING, hidden))
+    found.masked_fill_(PADDING[..., None], 0)
+    gradients = (torch.autograd.grad(y, [x, *model.parameters()], pull) for y in (found, expected))
+    torch.testing.assert_close(*gradients)
+
+
+@pytest.mark.quick
 def test_a_rule_that_would_do_nothing_or_act_twice_is_refused():
     plain, steady = DeepEncoder(*SIZES), DeepEncoder(*SIZES, steady=True)
     others, own = (torch.optim.Adam(model.parameters()) for model in (plain, steady))
@@ -146,6 +173,8 @@ def test_a_rule_that_would_do_nothing_or_act_twice_is_refused():
         ({"nhead": 3}, "nhead 3 does not divide d_model 16"),
         ({"kv_heads": 3}, "kv_heads 3 does not divide nhead 4"),
         ({"num_layers": 0}, "num_layers must be at least 1"),
+        ({"decoder_layers": -1}, "decoder_layers must be at least 0"),
+        ({"options": {"streams": 2}}, "deepnorm reads none"),
         ({"activation": "tanh"}, "activation tanh is not implemented"),
         ({"scheme": "sandwich"}, "'sandwich' is none of postnorm"),
         ({"scheme": "branchnorm"}, "needs fairseq"),
