@@ -102,13 +102,17 @@ class PostNorm(Scheme):
 
 
 class DeepNorm(PostNorm):
-    """Wang et al. 2022, arXiv 2203.00555."""
+    """Wang et al. 2022, arXiv 2203.00555. A subclass can replace either constant."""
 
-    def __init__(self, spec: StackSpec) -> None:
-        super().__init__(spec)
-        self.alpha, self.beta = deepnorm_constants(
-            spec.side, spec.encoder_depth, spec.decoder_depth
-        )
+    @cached_property
+    def alpha(self) -> float:  # type: ignore[override]
+        spec = self.spec
+        return deepnorm_constants(spec.side, spec.encoder_depth, spec.decoder_depth)[0]
+
+    @cached_property
+    def beta(self) -> float:  # type: ignore[override]
+        spec = self.spec
+        return deepnorm_constants(spec.side, spec.encoder_depth, spec.decoder_depth)[1]
 
 
 def deepnorm_constants(side: Side, encoder_depth: int, decoder_depth: int) -> tuple[float, float]:

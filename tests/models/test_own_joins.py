@@ -68,6 +68,16 @@ def test_the_library_gives_a_method_its_defaults():
         DeepEncoder(8, 2, 1, 8, scheme="streams", options={"strems": 2})
 
 
+@pytest.mark.parametrize("base", [PostNorm, DeepNorm])
+@pytest.mark.parametrize("alpha", [3.0, property(lambda scheme: 3.0)])
+def test_a_subclass_has_its_own_alpha(base, alpha, monkeypatch):
+    monkeypatch.setitem(SCHEMES, "own", type("Own", (base,), {"alpha": alpha}))
+    layer = DeepEncoder(8, 2, 1, 8, scheme="own").layers[0]
+    stream, branch = torch.randn(2, 8)
+    found = layer.ffn_join(stream, branch, nn.Identity(), stream)
+    torch.testing.assert_close(found, 3 * stream + branch)
+
+
 def test_a_role_for_no_parameter_is_refused(monkeypatch):
     misspelt = type("Misspelt", (Twice,), {"weight_roles": {"wieght": Role.NORM}})
     with pytest.raises(ConfigError, match="Misspelt has no parameter wieght"):
@@ -198,3 +208,4 @@ def test_what_blocks_an_export_goes_by_either_name(monkeypatch):
         assert blocker(PostNorm, **{name: "gates"}) == "a stock Transformer lacks gates"
         assert blocker(SubLN, **{name: None}) is None
     assert "only one stream" in blocker(PreNorm, streams=2)
+    assert "weights of AdminJoin" in blocker(SCHEMES["admin"], export_blocker=None)
