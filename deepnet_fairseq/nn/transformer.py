@@ -96,6 +96,9 @@ class _TorchStyleStack(Stack):
     ) -> Tensor:
         if x.dim() not in (2, 3) or x.size(-1) != self.spec.width:
             raise ValueError(f"expected 2 or 3 axes, the last of {self.spec.width}, not {x.shape}")
+        self._require_shapes(x, x, mask, padding)
+        if memory is not None:
+            self._require_shapes(x, memory, memory_mask, memory_padding)
         rows, is_padding = self._batch_first(x), None
         if padding is not None:
             # A finite mask, such as -1e9, hides a key as -inf does.
@@ -107,6 +110,22 @@ class _TorchStyleStack(Stack):
         across = self._merged(memory_mask, memory_padding, x.dtype)
         y = self.full_pass(rows, memories, is_padding, own, across)
         return y[0] if x.dim() == 2 else self._batch_first(y)
+
+    def _require_shapes(
+        self, queries: Tensor, keys: Tensor, mask: Tensor | None, padding: Tensor | None
+    ) -> None:
+        """Attention would broadcast many wrong shapes in silence."""
+        (batch, length, width), seen = self._batch_first(queries).shape, self._batch_first(keys)
+        count = seen.size(1)
+        if keys.dim() != queries.dim() or seen.shape != (batch, count, width):
+            raise ValueError(f"a memory of {keys.shape} does not fit a target of {queries.shape}")
+        for name, given, shapes in (
+            ("an attention", mask, [(length, count), (batch * self.spec.heads, length, count)]),
+            ("a key padding", padding, [(batch, count) if keys.dim() == 3 else (count,)]),
+        ):
+            if given is not None and given.shape not in shapes:
+                wanted = " or ".join(map(str, shapes))
+                raise ValueError(f"expected {name} mask of {wanted}, not {tuple(given.shape)}")
 
     def _batch_first(self, x: Tensor) -> Tensor:
         return x[None] if x.dim() == 2 else x if self.batch_first else x.transpose(0, 1)

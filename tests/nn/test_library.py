@@ -87,6 +87,25 @@ def test_causality_needs_no_mask(padding):
 
 
 @pytest.mark.quick
+@pytest.mark.parametrize(
+    ("wrong", "reason"),
+    [
+        ({"tgt_key_padding_mask": PADDING[:1]}, r"key padding mask of \(3, 5\)"),
+        ({"tgt_key_padding_mask": PADDING[0]}, "key padding mask"),
+        ({"tgt_key_padding_mask": PADDING.T}, "key padding mask"),
+        ({"memory_key_padding_mask": SOURCE_PADDING[:, :1]}, r"key padding mask of \(3, 7\)"),
+        ({"tgt_mask": FUTURE[:1]}, r"attention mask of \(5, 5\) or \(12, 5, 5\)"),
+        ({"memory_mask": torch.zeros(4, 5, 7)}, "attention mask"),
+        ({"memory": torch.zeros(7, 1, 16)}, "does not fit"),
+        ({"memory": torch.zeros(7, 16)}, "does not fit"),
+    ],
+)
+def test_a_shape_that_would_broadcast_is_refused(wrong, reason):
+    with pytest.raises(ValueError, match=reason):
+        DeepDecoder(*SIZES)(torch.zeros(5, 3, 16), **{"memory": torch.zeros(7, 3, 16)} | wrong)
+
+
+@pytest.mark.quick
 def test_a_hidden_token_keeps_its_rotary_position():
     model, x = DeepEncoder(*SIZES, position_type="rotary"), torch.randn(5, 16)
     hidden = torch.tensor([False, True, True, False, False])
