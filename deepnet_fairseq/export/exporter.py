@@ -199,7 +199,7 @@ class Exporter:
         gaps = torch.cat([(exported(batch) - original(batch)).abs() for batch in batches])
         if not gaps.mean() <= tolerance:
             raise CheckpointError(
-                f"the export differs from {self._path} by {gaps.mean():.2g} nats a token, over "
+                f"the export differs from {self._path} by {gaps.mean():.3g} nats a token, over "
                 f"the limit of {tolerance}, so nothing was written; {_CAUSES[tolerance]}"
             )
         sentences = sum(len(batch.inputs["src_tokens"]) for batch in batches)

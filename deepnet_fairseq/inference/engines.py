@@ -132,7 +132,9 @@ class CTranslate2Engine(ExportEngine):
                 intra_threads=torch.get_num_threads(),
             )
         except (RuntimeError, ValueError) as error:
-            raise CheckpointError(f"cannot use {folder.path}: {error}") from None
+            # Its parser names no file, and this one has no checksum, as users may edit it.
+            culprit = folder.path / "config.json" if "json.exception" in str(error) else folder.path
+            raise CheckpointError(f"cannot use {culprit}: {error}") from None
 
     def _search(self, sentences: list[Sentence], cap: int) -> list[list[Hypothesis]]:
         source_tags, target_tags = self.tags

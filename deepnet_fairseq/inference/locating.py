@@ -47,6 +47,9 @@ def locate(paths: Sequence[Path], data: Path | None) -> StoredModel:
     """Each path is a checkpoint, a run's folder or an export."""
     if not paths:
         raise ConfigError("give a checkpoint, a run's folder or an export")
+    for path in paths:
+        if not path.exists():
+            raise CheckpointError(f"cannot read {path}: No such file or directory")
     if any(map(is_export, paths)):
         if data or len(paths) > 1:
             raise ConfigError("an exported folder goes alone, without --data or an ensemble")
@@ -67,7 +70,8 @@ def _checkpoint_in(folder: Path) -> Path:
     found = [own] if own else list(filter(None, map(_own_checkpoint, sorted(folder.iterdir()))))
     if not found:
         raise CheckpointError(
-            f"{folder} is a folder, and not one from `deepnet export` or with a trained model"
+            f"{folder} is a folder, and not one from `deepnet export` or with a trained model; "
+            f"it has neither {DESCRIPTION} nor a checkpoint"
         )
     if len(found) > 1:
         names = ", ".join(path.relative_to(folder).parts[0] for path in found)

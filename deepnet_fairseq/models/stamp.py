@@ -112,6 +112,7 @@ def differences(one: Stamp, other: Stamp, one_place: str, other_place: str) -> s
             f"two schemes are named {name}, the built-in one {ours} and your own {theirs} "
             "(yours runs with its --user-dir, and ours without that)"
         )
+    one, other = ({n: "unset" if v is None else v for n, v in s.items()} for s in (one, other))
     return "; ".join(
         f"{name if name.startswith(('alpha', '--')) else flag(name)} is {one[name]} {one_place} "
         f"and {other[name]} {other_place}"

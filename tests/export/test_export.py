@@ -34,8 +34,11 @@ def test_a_served_folder_translates_on_its_own(quantization, data, text, trained
     assert run("deepnet translate", served, stdin=lines).stdout == expected
     assert "goes alone" in refusal("deepnet translate", served, "--data", data)
     assert "already exists" in refusal(*export(trained / LAST, data, "ctranslate2", served))
+    (served / "config.json").write_text("{")
+    assert "config.json" in refusal("deepnet translate", served)
     (served / "model.bin").write_bytes(b"")
-    assert "cannot use" in refusal("deepnet translate", served)
+    assert "model.bin" in refusal("deepnet translate", served)
+    assert "No such file" in refusal("deepnet translate", tmp_path / "made")
 
 
 @pytest.mark.parametrize(

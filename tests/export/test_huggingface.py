@@ -230,7 +230,7 @@ def test_the_engine_searches_and_scores_as_fairseq_does(decoding, data, trained,
     assert_same_search(trained / LAST, data, stock, decoding)
 
 
-def test_the_engine_refuses_what_it_lacks_and_changed_files(stock, tmp_path):
+def test_the_engine_refuses_what_it_lacks_and_changed_files(stock, tmp_path, monkeypatch):
     folder, anything = DataFolder.open(shutil.copytree(stock, tmp_path / "copy")), (None, None)
     with pytest.raises(ConfigError, match="--sampling is for checkpoints"):
         TransformersEngine(folder, anything, Decoding(fairseq_options={"sampling": True}))
@@ -241,6 +241,13 @@ def test_the_engine_refuses_what_it_lacks_and_changed_files(stock, tmp_path):
     (folder.path / "model.safetensors").write_bytes(b"")
     with pytest.raises(CheckpointError, match="model.safetensors is not the one"):
         TransformersEngine(folder, anything, Decoding())
+    monkeypatch.setenv("DEEPNET_ALLOW_OTHER_DATA", "1")
+    with pytest.raises(CheckpointError, match="cannot use"):
+        TransformersEngine(folder, anything, Decoding())
+
+
+def test_whoever_may_read_the_configuration_may_read_the_weights(stock):
+    assert (stock / "model.safetensors").stat().st_mode == (stock / "config.json").stat().st_mode
 
 
 @pytest.mark.parametrize("name", ["v2/deepnorm", "v1/dlcl"])

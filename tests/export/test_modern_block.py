@@ -4,6 +4,7 @@ import json
 import pytest
 import torch
 from support.commands import refusal, run, train
+from support.huggingface import card_code
 
 from deepnet_fairseq import Translator
 from deepnet_fairseq.errors import CheckpointError, ConfigError
@@ -92,6 +93,8 @@ def test_its_parts_export_alone_and_in_other_schemes(flags, data, tmp_path):
     assert exporter.to_ctranslate2(tmp_path / "served", None).largest < 1e-3
     exporter.to_huggingface(tmp_path / "hub")
     assert json.loads((tmp_path / "hub/config.json").read_text())["model_type"] == "deepnet"
+    # Without it, even a stock tokeniser stops to ask about the model's class.
+    assert card_code(tmp_path / "hub").count("trust_remote_code=True") == 2
 
 
 def test_where_the_scheme_does_not_fold_only_hugging_face_takes_it(data, tmp_path):

@@ -121,7 +121,8 @@ def _snippet(
     name: str, directions: Directions, has_stock_model: bool, has_stock_tokenizer: bool
 ) -> str:
     pair, (source_tags, target_tags) = next(iter(directions.items()))
-    tokenizer_options = "" if has_stock_tokenizer else _TRUST
+    # AutoTokenizer also reads the model's configuration, and would ask before it runs our class.
+    tokenizer_options = "" if has_stock_tokenizer and has_stock_model else _TRUST
     search_options = ""
     if len(directions) > 1 and not has_stock_tokenizer:
         tokenizer_options += ', source_lang="{}", target_lang="{}"'.format(*pair.split("-"))

@@ -1,6 +1,7 @@
 """Filling a folder with a model, its tokeniser and its card, and checking it."""
 
 import logging
+import shutil
 from typing import Any
 
 from fairseq.dataclass.configs import GenerationConfig as FairseqDefaults
@@ -76,6 +77,9 @@ class Writer:
             use_cache=True,
         )
         converted.save_pretrained(self._folder.path)
+        # safetensors ignores the umask, so a server's account could not read the weights.
+        for weights in self._folder.path.glob("*.safetensors"):
+            shutil.copymode(self._folder.path / "config.json", weights)
         if converted.config.model_type == modeling_deepnet.DeepnetConfig.model_type:
             logger.info(
                 "no stock class computes this model, so the export brings our layers, for "

@@ -32,9 +32,11 @@ class TransformersEngine(ExportEngine):
         self._options = _OPTIONS | decoding.fairseq_options
         self._targets = Dictionary.load(str(folder.dictionary_path(self.languages[1])))
         require_transformers()
+        from safetensors import SafetensorError
+
         try:
             self._model, vocabularies = _load(folder)
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, SafetensorError) as error:
             raise CheckpointError(
                 f"cannot use {folder.path}: {str(error).splitlines()[0]}"
             ) from None
