@@ -47,15 +47,14 @@ def locate(paths: Sequence[Path], data: Path | None) -> StoredModel:
     """Each path is a checkpoint, a run's folder or an export."""
     if not paths:
         raise ConfigError("give a checkpoint, a run's folder or an export")
-    for path in paths:
-        if not path.exists():
-            raise CheckpointError(f"cannot read {path}: No such file or directory")
     if any(map(is_export, paths)):
         if data or len(paths) > 1:
             raise ConfigError("an exported folder goes alone, without --data or an ensemble")
         return StoredModel([], DataFolder.open(paths[0]))
     checkpoints = [_checkpoint_in(path) if path.is_dir() else path for path in paths]
     if not (data := data or _data_of_run(checkpoints[0])):
+        if not paths[0].exists():
+            raise ConfigError(f"there is no {paths[0]}")
         raise ConfigError("a checkpoint needs --data, the folder that it was trained on")
     return StoredModel(checkpoints, DataFolder.open(data))
 

@@ -38,7 +38,7 @@ def test_a_served_folder_translates_on_its_own(quantization, data, text, trained
     assert "config.json" in refusal("deepnet translate", served)
     (served / "model.bin").write_bytes(b"")
     assert "model.bin" in refusal("deepnet translate", served)
-    assert "No such file" in refusal("deepnet translate", tmp_path / "made")
+    assert "there is no" in refusal("deepnet translate", tmp_path / "made")
 
 
 @pytest.mark.parametrize(
