@@ -162,5 +162,5 @@ Draw = Init
 
 
 def are_built_in(*methods: type) -> bool:
-    """Whether these schemes and combinations are all ours, which read none of OWN_OPTIONS."""
+    """Whether these schemes and combinations are all ours, and none is a user's code."""
     return all(method.__module__.startswith("deepnet_fairseq.") for method in methods)

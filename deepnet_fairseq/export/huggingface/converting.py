@@ -9,6 +9,7 @@ from torch.nn.functional import pad
 
 from ...errors import CheckpointError
 from ...inference.huggingface.modeling_deepnet import DeepnetConfig, DeepnetForConditionalGeneration
+from ...nn.spec import are_built_in
 from .. import folding
 
 # By whether the model is pre-norm, learns its positions, and normalises its embeddings.
@@ -41,7 +42,7 @@ def _require_built_in(model: Any) -> None:
     """A user's code imports the plugin and fairseq, so it could not run where an export does."""
     for stack in model.stacks:
         for part in (stack.scheme, stack.history):
-            if not type(part).__module__.startswith("deepnet_fairseq."):
+            if not are_built_in(type(part)):
                 raise CheckpointError(
                     f"it cannot be exported: {type(part).__name__} is your own code, which "
                     f"needs the plugin, and {folding.blocker(model)}"
