@@ -37,7 +37,8 @@ def test_a_served_folder_translates_on_its_own(quantization, data, text, trained
     (served / "config.json").write_text("{")
     assert "config.json" in refusal("deepnet translate", served)
     (served / "model.bin").write_bytes(b"")
-    assert "model.bin" in refusal("deepnet translate", served)
+    line = refusal("deepnet translate", served)
+    assert "cannot use" in line and "model.bin" in line
     assert "there is no" in refusal("deepnet translate", tmp_path / "made")
 
 

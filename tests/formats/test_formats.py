@@ -10,9 +10,12 @@ from pathlib import Path
 import pytest
 from support.commands import generate, load, refusal, run, tagged, train
 
+from deepnet_fairseq import Translator
 from deepnet_fairseq.corpus import folder
+from deepnet_fairseq.errors import CheckpointError
 from deepnet_fairseq.inference import exported_model
 from deepnet_fairseq.models import stamp
+from deepnet_fairseq.nn.schemes import SCHEMES, DeepNorm
 
 HERE = Path(__file__).parent
 # With the length cap under which the samples' translations were saved.
@@ -46,6 +49,19 @@ def test_a_sample_scores_translates_and_resumes_as_it_did(path, tmp_path):
     train(data, tmp_path, then["flags"], "--max-update 33 --restore-file", path)
     resumed = load(tmp_path / "checkpoint_last.pt")["extra_state"]["val_loss"]
     assert resumed == pytest.approx(then["loss_after_33"], abs=0.002)
+
+
+def test_a_subclass_whose_alpha_was_ignored_opens_its_checkpoint_without_that_line(monkeypatch):
+    """Releases trained such a class as plain DeepNorm, so that sample is what they stored."""
+    path = HERE / "v2/deepnorm.pt"
+    then = json.loads(path.with_suffix(".json").read_text())
+    opening = path, path.parent / then["data"]
+    monkeypatch.setitem(SCHEMES, "deepnorm", type("Own", (DeepNorm,), {"alpha": 3.0}))
+    with pytest.raises(CheckpointError, match=r"alpha is 0\.81 in the weights and 3\.0"):
+        Translator(*opening)
+    monkeypatch.delattr(SCHEMES["deepnorm"], "alpha")
+    translator = Translator(*opening, beam=1, max_len_a=2, max_len_b=10)
+    assert translator.translate(["two six."]) == then["translation"].splitlines()
 
 
 def test_a_newer_data_folder_asks_for_an_upgrade(tmp_path):
