@@ -40,7 +40,7 @@ def blocker(model: Any) -> str | None:
             return "a stock Transformer has only one stream"
         if not stack.scheme.keeps_layer_norms:
             return "a stock Transformer lacks layers without LNs of their own"
-        for _, _, join in stack.layers[0].sublayers():
+        for _, _, join in (part for layer in stack.layers for part in layer.sublayers()):
             if list(join.parameters()):
                 return f"a stock Transformer lacks the weights of {type(join).__name__}"
     return None

@@ -39,7 +39,7 @@ class Stack(nn.Module):
         self.widen, self.narrow = scheme.widen(), scheme.narrow()
         self.history = combination(scheme)
         self.layers = nn.ModuleList(Layer(i, scheme, self.history) for i in range(spec.depth))
-        require_known_weights(self.layers[0])
+        require_known_weights(self.layers)
         self.layer_norm = scheme.stack_end()
         self.branch_ramp = scheme.branch_ramp
         # If set, the layers' products are taken in this type, and the stream keeps its own.

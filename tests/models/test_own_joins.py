@@ -83,6 +83,13 @@ def test_a_role_for_no_parameter_is_refused(monkeypatch):
     with pytest.raises(ConfigError, match="Misspelt has no parameter wieght"):
         using(monkeypatch, misspelt)
 
+    def join(scheme, site):
+        return (misspelt if site.layer else Twice)(scheme.spec)
+
+    monkeypatch.setattr(SCHEMES["own"], "join", join)
+    with pytest.raises(ConfigError, match="Misspelt has no parameter wieght"):
+        build("prenorm", "--residual-scheme own")
+
 
 def test_streams_start_as_pre_norm_with_the_same_norms():
     plain, inputs = perturbed(build("prenorm", "--norm-type rms")), batch()
@@ -209,3 +216,8 @@ def test_what_blocks_an_export_goes_by_either_name(monkeypatch):
         assert blocker(SubLN, **{name: None}) is None
     assert "only one stream" in blocker(PreNorm, streams=2)
     assert "weights of AdminJoin" in blocker(SCHEMES["admin"], export_blocker=None)
+
+    def join(scheme, site):
+        return SCHEMES["admin"].join(scheme, site) if site.layer else PostNormJoin(1.0)
+
+    assert "weights of AdminJoin" in blocker(PostNorm, join=join)
