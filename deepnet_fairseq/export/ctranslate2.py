@@ -1,5 +1,6 @@
 """One of our models, folded, in CTranslate2's own description of a Transformer."""
 
+import hashlib
 from pathlib import Path
 from typing import Any
 
@@ -7,8 +8,10 @@ import numpy as np
 import torch
 from ctranslate2 import specs
 from ctranslate2.specs.attention_spec import MultiHeadAttentionSpec
+from ctranslate2.specs.model_spec import index_spec
 from torch import Tensor
 
+from ..inference.exported_model import CTRANSLATE2_PADDING, token_names
 from ..nn.positions import ROTARY_BASE
 from ..nn.spec import Side, StackSpec
 from .folding import folded_weights
@@ -18,17 +21,24 @@ Weights = dict[str, Tensor]
 _ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "gelu_accurate": "GELUTanh", "swiglu": "SWISH"}
 
 
+class _TransformerSpec(specs.TransformerSpec):
+    def _alias_variables(self) -> None:
+        """Store equal weights once. CTranslate2 would compare each of them with every other."""
+        first: dict[Any, str] = {}
+        for name, value in self.variables(ordered=True):
+            content = value.dtype, tuple(value.shape), hashlib.sha256(value.to_bytes()).digest()
+            if not value.is_scalar() and first.setdefault(content, name) != name:
+                scope, _, attribute = name.rpartition("/")
+                setattr(index_spec(self, scope), attribute, first[content])
+
+
 def write(model: Any, folder: Path, quantization: str | None) -> None:
     """Save the model's weights, vocabularies and configuration in `folder`."""
     # Copies, as CTranslate2 quantises in place.
     weights = {key: weight.clone() for key, weight in folded_weights(model).items()}
-    whole = specs.TransformerSpec(*(_stack(stack, weights) for stack in model.stacks))
+    whole = _TransformerSpec(*(_stack(stack, weights) for stack in model.stacks))
     whole.decoder.projection.weight = weights["decoder.output_projection.weight"].numpy()
-    source, target = (
-        # CTranslate2 knows padding by this name.
-        ["<blank>" if symbol == "<pad>" else symbol for symbol in stack.dictionary.symbols]
-        for stack in model.stacks
-    )
+    source, target = (token_names(s.dictionary, CTRANSLATE2_PADDING) for s in model.stacks)
     whole.register_source_vocabulary(source)
     whole.register_target_vocabulary(target)
     whole.config.decoder_start_token, whole.config.add_source_eos = whole.config.eos_token, True

@@ -18,11 +18,13 @@ from ..corpus.folder import DataFolder
 from ..errors import CheckpointError, ConfigError, MismatchError
 from ..files import require_unused, staged
 from ..inference.exported_model import (
+    CTRANSLATE2_PADDING,
     Directions,
     ExportedModel,
     checksums_of,
     import_ctranslate2,
     require_transformers,
+    token_names,
 )
 from ..inference.sample import Batch, Sample
 from ..models import DeepTransformerModel
@@ -181,14 +183,16 @@ class Exporter:
         return score
 
     def _ctranslate2_scorer(self, translator: Any) -> Scorer:
-        def symbols(tokens: Any, dictionary: Any) -> list[list[str]]:
-            # CTranslate2 adds the end of each sentence itself.
-            left_out = dictionary.pad(), dictionary.eos()
-            return [[dictionary[t] for t in row if t not in left_out] for row in tokens.tolist()]
+        names = [token_names(stack.dictionary, CTRANSLATE2_PADDING) for stack in self.model.stacks]
+        # CTranslate2 adds the end of each sentence itself.
+        left_out = self.sample.pad, self.model.decoder.dictionary.eos()
 
         def score(batch: Batch) -> Tensor:
-            sources = symbols(batch.inputs["src_tokens"], self._task.source_dictionary)
-            targets = symbols(batch.target, self._task.target_dictionary)
+            sides: list[Any] = [batch.inputs["src_tokens"], batch.target]
+            sources, targets = (
+                [[own[t] for t in row if t not in left_out] for row in tokens.tolist()]
+                for own, tokens in zip(names, sides, strict=True)
+            )
             results = translator.score_batch(sources, targets, max_input_length=0)
             return torch.tensor([value for result in results for value in result.log_probs])
 

@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from fairseq import utils
-from fairseq.data import Dictionary
 from fairseq.dataclass.configs import GenerationConfig
 
 from ..checkpoints.opening import Checkpoint
@@ -17,7 +16,7 @@ from ..errors import CheckpointError, ConfigError
 from ..models import DeepModel
 from ..models.config import flag
 from ..nn.spec import Side
-from .exported_model import ExportEngine, import_ctranslate2
+from .exported_model import CTRANSLATE2_PADDING, ExportEngine, import_ctranslate2, token_names
 from .search import Decoding, Engine, Hypothesis, Languages, Sentence, direction
 from .strategies import RepeatBlocker, SeededSampling
 
@@ -121,7 +120,12 @@ class CTranslate2Engine(ExportEngine):
         ctranslate2 = import_ctranslate2()
         super().__init__(folder, asked, decoding)
         self._all_tags = {tag for tags in self.directions.values() for tag in chain(*tags)}
-        self._options = _ctranslate2_options(decoding, folder.dictionary_path(self.languages[1]))
+        self._sources = token_names(self.source_dictionary, CTRANSLATE2_PADDING)
+        targets = self.target_dictionary
+        self._symbols = dict(
+            zip(token_names(targets, CTRANSLATE2_PADDING), targets.symbols, strict=True)
+        )
+        self._options = _ctranslate2_options(decoding, len(targets))
         self.draws_by_batch = "sampling" in decoding.fairseq_options
         ctranslate2.set_random_seed(decoding.fairseq_options.get("seed", 1) % 2**32)
         try:
@@ -139,7 +143,7 @@ class CTranslate2Engine(ExportEngine):
     def _search(self, sentences: list[Sentence], cap: int) -> list[list[Hypothesis]]:
         source_tags, target_tags = self.tags
         results = self._translator.translate_batch(
-            [source_tags + [self.source_dictionary[i] for i in s.ids] for s in sentences],
+            [source_tags + [self._sources[i] for i in s.ids] for s in sentences],
             [target_tags] * len(sentences) if target_tags else None,
             max_input_length=0,
             max_decoding_length=cap,
@@ -152,11 +156,11 @@ class CTranslate2Engine(ExportEngine):
         return [beam * self.decoding.beam if is_greedy else beam for beam in beams]
 
     def _hypothesis(self, tokens: list[str], score: float) -> Hypothesis:
-        pieces = " ".join(token for token in tokens if token not in self._all_tags)
+        pieces = " ".join(self._symbols.get(t, t) for t in tokens if t not in self._all_tags)
         return Hypothesis(pieces, score, len(tokens))
 
 
-def _ctranslate2_options(decoding: Decoding, target_dictionary: Path) -> dict[str, Any]:
+def _ctranslate2_options(decoding: Decoding, vocabulary_size: int) -> dict[str, Any]:
     """fairseq's options under CTranslate2's names. One that it lacks is refused."""
     given = dict(decoding.fairseq_options)
     options = {
@@ -172,7 +176,7 @@ def _ctranslate2_options(decoding: Decoding, target_dictionary: Path) -> dict[st
         given.pop("seed", None)
         share, count = given.pop("sampling_topp", -1), given.pop("sampling_topk", -1)
         # CTranslate2 fails on a count above the number of tokens, which is no limit at all.
-        is_limit = 0 < count < len(Dictionary.load(str(target_dictionary)))
+        is_limit = 0 < count < vocabulary_size
         options |= {
             # As in fairseq, the beam is then the number of samples.
             "beam_size": 1,

@@ -13,8 +13,9 @@ from ..errors import CheckpointError, ConfigError
 from ..files import crc32, read_versioned, write_json
 from .search import Decoding, Engine, Languages, direction
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 DESCRIPTION = "deepnet_export.json"
+CTRANSLATE2_PADDING = "<blank>"
 # For each engine, the files that a user may edit.
 _UNCHECKED = {
     "ctranslate2": ("config.json",),
@@ -43,6 +44,17 @@ def require_transformers(*others: str) -> None:
         raise ConfigError(
             'this needs Hugging Face\'s packages; run `pip install "transformers>=5.27" protobuf`'
         ) from None
+
+
+def token_names(dictionary: Dictionary, padding: str = "<pad>") -> list[str]:
+    """A name for each id. Under #fairseq:overwrite, several ids share a symbol.
+
+    The name then goes to the special id or the one that text is given, and the others add theirs.
+    """
+    symbols = list(dictionary.symbols)
+    symbols[dictionary.pad()] = padding
+    owners = dictionary.indices | {s: i for i, s in enumerate(symbols[: dictionary.nspecial])}
+    return [s if owners[s] == i else f"{s}#{i}" for i, s in enumerate(symbols)]
 
 
 def checksums_of(folder: Path, engine: str = "ctranslate2") -> dict[str, str]:
@@ -93,6 +105,8 @@ class ExportEngine(Engine):
         if (pair := "-".join(self.languages)) not in self.directions:
             raise ConfigError(f"an export translates only the trained directions, and not {pair}")
         self.tags = self.directions[pair]
-        self.source_dictionary = Dictionary.load(str(folder.dictionary_path(self.languages[0])))
+        self.source_dictionary, self.target_dictionary = (
+            Dictionary.load(str(folder.dictionary_path(language))) for language in self.languages
+        )
         self.max_source_positions = exported.max_source_positions
         self.max_target_positions = exported.max_target_positions

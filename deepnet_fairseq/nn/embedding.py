@@ -48,10 +48,14 @@ class EmbeddingStack(Stack):
 
     def embed(self, tokens: Tensor, positions: Tensor | None = None) -> Tensor:
         """(batch, length) to (batch, length, width). `positions` are as from `positions_of`."""
-        x = self.embed_scale * self.embed_tokens(tokens)
+        if positions is None and self.embed_positions is not None:
+            positions = positions_of(tokens.eq(self.padding_idx))
+        return self.place(self.embed_tokens(tokens), positions)
+
+    def place(self, vectors: Tensor, positions: Any) -> Tensor:
+        """As `embed`, from the tokens' rows of `embed_tokens`."""
+        x = self.embed_scale * vectors
         if self.embed_positions is not None:
-            if positions is None:
-                positions = positions_of(tokens.eq(self.padding_idx))
             # As in fairseq, the first position's row follows the padding's.
             x = x + self.embed_positions(positions + self.padding_idx).to(x.dtype)
         if self.layernorm_embedding is not None:

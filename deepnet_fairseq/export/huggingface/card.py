@@ -9,6 +9,7 @@ from ...corpus.folder import DataFolder
 from ...corpus.languages import identify
 from ...corpus.text import base_language
 from ...inference.exported_model import Directions
+from ...inference.huggingface.modeling_mended import NOTICE
 
 _CARD = """\
 ---
@@ -38,6 +39,15 @@ A translation model, trained for {updates:,} updates and exported with deepnet-f
 Each text is one sentence, of at most {limit:,} tokens. By default it searches with a beam of
 {beam}, and a translation ends after {cap} tokens.{notes}
 
+## Training it further
+
+Load the model with `trust_remote_code=True`. It then takes `labels` and `DataCollatorForSeq2Seq`,
+and works with `Seq2SeqTrainer`, gradient checkpointing, `resize_token_embeddings` and LoRA, whose
+`target_modules` can be `q_proj`, `k_proj`, `v_proj`, `out_proj`, `fc1` and `fc2`.{stock_warning}
+
+The tokeniser finds the tokens of `add_tokens` in a text only if it was loaded with
+`split_special_tokens=False`.
+
 ## Checks
 
 This folder was loaded with the Auto classes of transformers {transformers}, and compared with the
@@ -55,6 +65,11 @@ model = AutoModelForSeq2SeqLM.from_pretrained(folder{model_options})
 texts = ["{prefix}Your text."]
 output = model.generate(**tokenizer(texts, padding=True, return_tensors="pt"){search_options})
 print(tokenizer.batch_decode(output, skip_special_tokens=True))"""
+_STOCK_WARNING = f"""
+
+**Don't train or resize it as the stock class**, which loads without that argument and goes wrong
+in silence there. That class translates rightly, with the default cache. As a reminder, it reports
+the unexpected key `{NOTICE}`, which holds no weights."""
 _TRUST = ", trust_remote_code=True"
 
 
@@ -103,6 +118,7 @@ def model_card(
         beam=exported.generation_config.num_beams,
         cap=exported.generation_config.max_length - 2,
         notes=notes,
+        stock_warning=_STOCK_WARNING * hasattr(exported, NOTICE),
         findings="\n".join(f"- {finding}" for finding in findings),
     )
 

@@ -10,20 +10,24 @@ from typing import Any
 import torch
 from fairseq.data import Dictionary
 from torch import Tensor
+from torch.nn.functional import cross_entropy
 from transformers import AutoTokenizer
 
 from ...corpus.binarize import piece_ids
 from ...corpus.folder import DataFolder
+from ...corpus.workers import batched
 from ...errors import MismatchError
 from ...inference.engines import FairseqEngine
+from ...inference.huggingface.labels import IGNORED
 from ...inference.sample import Sample
 from ...inference.search import Decoding, Sentence
 
-# The mean difference in a logit.
+# The mean difference in a logit, and that in a batch's loss.
 _TOLERANCE = 1e-3
 # Rounding can turn a near tie, so this share of translations may differ.
 _MAY_DIFFER = 0.1
 _TRANSLATED = 32
+_PIECES_A_TEXT = 20
 _GREEDY = {"num_beams": 1, "early_stopping": False}
 # What users' text has and a validation set may lack.
 _AWKWARD = (
@@ -80,7 +84,16 @@ class Checker:
             dictionary = self._dictionaries[side]
             segmenter = self._data.segmenter(direction.languages[side])
             decomposed = [unicodedata.normalize("NFD", text) for text in sample]
-            for text in dict.fromkeys([*sample, *_AWKWARD, *decomposed]):
+            rows = self._pieces(direction.languages[side])
+            # No text need give a piece again, as "de" alone becomes a word, so ids are asked too.
+            for ids in rows:
+                pieces = [dictionary[i] for i in ids]
+                if tokenizer.ids_of(pieces, side) != ids:
+                    raise MismatchError(f"its tokeniser gives other ids for the pieces {pieces}")
+                if side and tokenizer.decode([ids]) != [self._text(segmenter, ids)]:
+                    raise MismatchError(f"its tokeniser decodes the ids of {pieces} differently")
+            vocabulary = [segmenter.decode(dictionary.string(ids)) for ids in rows]
+            for text in dict.fromkeys([*sample, *_AWKWARD, *decomposed, *vocabulary]):
                 count += 1
                 ids = piece_ids(dictionary, segmenter.encode(text))
                 whole = [*direction.tags[side], *ids, dictionary.eos()]
@@ -88,7 +101,15 @@ class Checker:
                     raise MismatchError(f"its tokeniser gives other ids for {text!r}")
                 if side and tokenizer.decode([whole]) != [self._text(segmenter, ids)]:
                     raise MismatchError(f"its tokeniser decodes the ids of {text!r} differently")
-        return f"{'-'.join(direction.languages)}: the same token ids for all {count} texts"
+        pair = "-".join(direction.languages)
+        return f"{pair}: the same token ids for the whole vocabulary and all {count:,} texts"
+
+    def _pieces(self, language: str) -> list[list[int]]:
+        """The ids of all that text can be segmented into, which no tag is, in short rows."""
+        dictionary = Dictionary.load(str(self._data.dictionary_path(language)))
+        special = dictionary.symbols[: dictionary.nspecial]
+        ids = (index for piece, index in dictionary.indices.items() if piece not in special)
+        return list(batched(ids, _PIECES_A_TEXT))
 
     def _text(self, segmenter: Any, ids: list[int]) -> str:
         """`skip_special_tokens` also leaves out <unk>."""
@@ -113,6 +134,28 @@ class Checker:
             f"on {sentences} sentences, logits differ by {mean:.1e} on average, "
             f"and by {largest:.1e} at most"
         )
+
+    @torch.no_grad()
+    def loss(self, exported: Any) -> str:
+        """From labels alone, as in training."""
+        pad, largest = self._sample.pad, 0.0
+        for batch in self._sample.batches:
+            assert batch.target is not None
+            logits = self._model(**batch.inputs)[0]
+            wanted = cross_entropy(logits.flatten(0, 1), batch.target.flatten(), ignore_index=pad)
+            source, target = (
+                _padded_right(t, pad) for t in (batch.inputs["src_tokens"], batch.target)
+            )
+            labels = target.masked_fill(target.eq(pad), IGNORED)
+            gap = (
+                (exported(source, source.ne(pad).long(), labels=labels).loss - wanted).abs().item()
+            )
+            if not gap <= _TOLERANCE:
+                raise MismatchError(
+                    f"its loss differs by {gap:.2g}, over the limit of {_TOLERANCE}"
+                )
+            largest = max(largest, gap)
+        return f"the loss from labels, which differs by {largest:.1e} at most in a batch"
 
     def translations(self, folder: Path, exported: Any, direction: Direction) -> str:
         """Greedy, and with the folder's own settings."""
@@ -162,6 +205,11 @@ class _Tokenizer:
     def encode(self, texts: list[str], side: int) -> Any:
         given = {"text_target" if side else "text": [self._prefixes[side] + t for t in texts]}
         return self._tokenizer(**given, padding=True, return_tensors="pt")
+
+    def ids_of(self, pieces: list[str], side: int) -> list[int]:
+        tokenizer = self._tokenizer
+        (tokenizer._switch_to_target_mode if side else tokenizer._switch_to_input_mode)()
+        return tokenizer.convert_tokens_to_ids(pieces)
 
     def decode(self, ids: Any) -> list[str]:
         return self._tokenizer.batch_decode(ids, skip_special_tokens=True)

@@ -1,4 +1,4 @@
-"""One of our models as a stock class of `transformers`, or else as the class that we ship."""
+"""One of our models as a stock class of `transformers` that we mend, or else as our own."""
 
 from dataclasses import asdict
 from typing import Any
@@ -9,11 +9,11 @@ from torch.nn.functional import pad
 
 from ...errors import CheckpointError
 from ...inference.huggingface.modeling_deepnet import DeepnetConfig, DeepnetForConditionalGeneration
+from ...inference.huggingface.modeling_mended import MENDED
 from ...nn.spec import are_built_in
 from .. import folding
 
 # By whether the model is pre-norm, learns its positions, and normalises its embeddings.
-# Marian and Pegasus have other sinusoids, which they would put back when a user saves the model.
 _STOCK_TYPES = {
     (False, False, False): "fsmt",
     (True, False, False): "m2m_100",
@@ -63,16 +63,19 @@ def _stock_type(model: Any) -> str | None:
     return found if found == "fsmt" or len(encoder.dictionary) <= len(decoder.dictionary) else None
 
 
-def _token_ids(model: Any) -> dict[str, Any]:
+def _vocabulary(model: Any) -> dict[str, Any]:
     symbols = model.decoder.dictionary
     ids = {f"{name}_token_id": getattr(symbols, name)() for name in ("bos", "pad", "eos")}
-    return ids | {"decoder_start_token_id": symbols.eos()}
+    is_joint = model.encoder.dictionary.symbols == symbols.symbols
+    return ids | {"decoder_start_token_id": symbols.eos(), "joint_vocabulary": is_joint}
 
 
 def _stock(model: Any, model_type: str, weights: dict[str, Tensor]) -> Any:
     encoder, decoder = model.stacks
     spec, positions = decoder.spec, max(model.max_positions())
-    options = _token_ids(model) | {
+    kind = MENDED[model_type]
+    options = _vocabulary(model) | {
+        "auto_map": {"AutoModelForSeq2SeqLM": f"modeling_mended.{kind.__name__}"},
         "d_model": spec.width,
         "activation_function": _ACTIVATIONS[spec.activation],
         "scale_embedding": encoder.embed_scale != 1,
@@ -91,7 +94,7 @@ def _stock(model: Any, model_type: str, weights: dict[str, Tensor]) -> Any:
     sources, targets = len(encoder.dictionary), len(decoder.dictionary)
     weights = {f"model.{key}": weight for key, weight in weights.items()}
     if model_type == "fsmt":
-        # With a cache, FSMT's forward pass is not causal. `generate` still uses one.
+        # With a cache, stock FSMT's forward pass is not causal. `generate` still uses one.
         options |= {"src_vocab_size": sources, "tgt_vocab_size": targets, "use_cache": False}
     else:
         options["vocab_size"] = targets
@@ -99,8 +102,7 @@ def _stock(model: Any, model_type: str, weights: dict[str, Tensor]) -> Any:
         weights[key] = pad(weights[key], (0, 0, 0, targets - sources))
         weights["model.shared.weight"] = weights[key]
         weights["lm_head.weight"] = weights.pop(f"model.{_OUTPUT}")
-    config = transformers.AutoConfig.for_model(model_type, **options)
-    return _filled(transformers.AutoModelForSeq2SeqLM.from_config(config), weights)
+    return _filled(kind(transformers.AutoConfig.for_model(model_type, **options)), weights)
 
 
 def _own(model: Any, folds: bool, weights: dict[str, Tensor]) -> Any:
@@ -125,10 +127,10 @@ def _own(model: Any, folds: bool, weights: dict[str, Tensor]) -> Any:
         for name, table in tables.items()
         if table.weight is model.decoder.embed_tokens.weight
     }
-    options: dict[str, Any] = _token_ids(model) | {
+    options: dict[str, Any] = _vocabulary(model) | {
         "stacks": stacks,
+        "split_projections": True,
         "tied": tied,
-        "tie_word_embeddings": bool(tied),
         "vocab_size": len(model.decoder.dictionary),
         "auto_map": {
             "AutoConfig": "modeling_deepnet.DeepnetConfig",

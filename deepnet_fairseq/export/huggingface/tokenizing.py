@@ -17,7 +17,7 @@ from sentencepiece import SentencePieceNormalizer, sentencepiece_model_pb2, set_
 from ...corpus.folder import MANIFEST, DataFolder
 from ...corpus.text import normalize
 from ...files import write_json
-from ...inference.exported_model import Directions
+from ...inference.exported_model import Directions, token_names
 from ...inference.huggingface import tokenization_deepnet
 from ...inference.huggingface.tokenization_deepnet import SPECIAL_TOKENS, VOCABULARIES
 from .shipping import ship
@@ -32,19 +32,30 @@ def spelled(tag: str) -> str:
     return f">>{tag.removeprefix('__').removesuffix('__')}<<"
 
 
+def spelled_directions(directions: Directions) -> Directions:
+    """With each tag as an export spells it."""
+    return {
+        pair: ([*map(spelled, first)], [*map(spelled, second)])
+        for pair, (first, second) in directions.items()
+    }
+
+
 class TokenizerWriter:
-    """For an export's `folder`. `dictionaries` are the model's two, with any language tags."""
+    """For an export's `folder`. `dictionaries` are the model's two, with the `directions`' tags."""
 
     def __init__(
         self, folder: DataFolder, dictionaries: list[Dictionary], directions: Directions, limit: int
     ) -> None:
-        self._folder, self._directions = folder, directions
+        self._folder, self._directions = folder, spelled_directions(directions)
         self._sides = list(zip(*(pair.split("-") for pair in directions), strict=True))
-        self._tags = sorted({tag for tags in directions.values() for side in tags for tag in side})
+        tags = {tag: spelled(tag) for both in directions.values() for side in both for tag in side}
+        self._tags = sorted(tags.values())
         self._ids = [
-            {spelled(s) if spelled(s) in self._tags else s: i for s, i in symbols.indices.items()}
+            {tags.get(name, name): index for index, name in enumerate(token_names(symbols))}
             for symbols in dictionaries
         ]
+        # A token that a user adds gets the id after the source's last, which no target may have.
+        self._ids[0] |= {f"<idle {i}>": i for i in range(*map(len, self._ids))}
         for name, ids in zip(VOCABULARIES, self._ids, strict=True):
             write_json(folder.path / name, ids, indent=0)
         self._config: dict[str, Any] = SPECIAL_TOKENS | {

@@ -5,19 +5,20 @@ import shutil
 from typing import Any
 
 from fairseq.dataclass.configs import GenerationConfig as FairseqDefaults
+from safetensors import SafetensorError
 from transformers import AutoModelForSeq2SeqLM, GenerationConfig
 from transformers.utils.logging import disable_progress_bar
 
 from ...corpus.folder import DataFolder
-from ...errors import DataError, MismatchError
+from ...errors import CheckpointError, DataError, MismatchError
 from ...inference.exported_model import Directions
-from ...inference.huggingface import modeling_deepnet
+from ...inference.huggingface import modeling_deepnet, modeling_mended
 from ...inference.search import Decoding
 from .card import model_card
 from .checks import Checker, Direction
 from .converting import convert
 from .shipping import ship
-from .tokenizing import TokenizerWriter, spelled
+from .tokenizing import TokenizerWriter, spelled_directions
 
 logger = logging.getLogger(__name__)
 
@@ -30,10 +31,7 @@ class Writer:
 
     def __init__(self, folder: DataFolder, model: Any, directions: Directions) -> None:
         self._folder, self._model, self._fairseq_directions = folder, model, directions
-        self.directions = {
-            pair: ([*map(spelled, first)], [*map(spelled, second)])
-            for pair, (first, second) in directions.items()
-        }
+        self.directions = spelled_directions(directions)
 
     def write(self, checker: Checker, name: str, updates: int) -> list[str]:
         """Returns what the checks found."""
@@ -49,7 +47,7 @@ class Writer:
         findings = [checker.token_ids(path, direction) for direction in checked]
         logger.info("checking the logits and the translations")
         exported = AutoModelForSeq2SeqLM.from_pretrained(path, trust_remote_code=True)
-        findings.append(checker.logits(exported))
+        findings += [checker.logits(exported), checker.loss(exported)]
         findings += [checker.translations(path, exported, direction) for direction in checked]
         facts = self._folder, self.directions, has_stock_tokenizer, findings
         card = model_card(name, self._model, updates, exported, *facts)
@@ -76,7 +74,10 @@ class Writer:
             suppress_tokens=[symbols.pad()],
             use_cache=True,
         )
-        converted.save_pretrained(self._folder.path)
+        try:
+            converted.save_pretrained(self._folder.path)
+        except SafetensorError as error:
+            raise CheckpointError(f"cannot write the weights: {error}") from None
         # safetensors ignores the umask, so a server's account could not read the weights.
         for weights in self._folder.path.glob("*.safetensors"):
             shutil.copymode(self._folder.path / "config.json", weights)
@@ -86,12 +87,14 @@ class Writer:
                 "trust_remote_code=True"
             )
             ship(modeling_deepnet, self._folder.path)
+        else:
+            ship(modeling_mended, self._folder.path)
 
     def _write_tokenizer(self, checker: Checker, checked: list[Direction]) -> bool:
         """Returns whether the stock class serves."""
         dictionaries = [stack.dictionary for stack in self._model.stacks]
         limit = self._model.encoder.max_positions()
-        writer = TokenizerWriter(self._folder, dictionaries, self.directions, limit)
+        writer = TokenizerWriter(self._folder, dictionaries, self._fairseq_directions, limit)
         reason = "no stock class segments text as this model needs"
         if writer.fits_stock:
             writer.write_stock()

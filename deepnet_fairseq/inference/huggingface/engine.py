@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 import torch
-from fairseq.data import Dictionary
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
@@ -30,7 +29,6 @@ class TransformersEngine(ExportEngine):
         if decoding.precision not in (None, "float32"):
             raise ConfigError(f"--precision {decoding.precision} is not for a Hugging Face export")
         self._options = _OPTIONS | decoding.fairseq_options
-        self._targets = Dictionary.load(str(folder.dictionary_path(self.languages[1])))
         require_transformers()
         from safetensors import SafetensorError
 
@@ -47,7 +45,11 @@ class TransformersEngine(ExportEngine):
 
     @torch.no_grad()
     def _search(self, sentences: list[Sentence], cap: int) -> list[list[Hypothesis]]:
-        pad, eos, beam = self._targets.pad(), self._targets.eos(), self.decoding.beam
+        pad, eos, beam = (
+            self.target_dictionary.pad(),
+            self.target_dictionary.eos(),
+            self.decoding.beam,
+        )
         rows = [torch.tensor([*self._source_tags, *sentence.ids, eos]) for sentence in sentences]
         sources = pad_sequence(rows, batch_first=True, padding_value=pad).to(self._model.device)
         options = {"early_stopping": True, "length_penalty": self._penalty} if beam > 1 else {}
@@ -71,7 +73,7 @@ class TransformersEngine(ExportEngine):
 
         A token that is forced keeps its own, as in fairseq. `transformers` would give it 0.
         """
-        step, symbols = tokens.size(1) - 1, self._targets
+        step, symbols = tokens.size(1) - 1, self.target_dictionary
         scores = scores.log_softmax(1)
         scores[:, symbols.pad()] = -math.inf
         scores[:, symbols.unk()] -= self._options["unkpen"]
@@ -87,7 +89,7 @@ class TransformersEngine(ExportEngine):
 
     def _hypotheses(self, source: Tensor, beam: Tensor) -> list[Hypothesis]:
         """Scored in one more pass, as `generate` gives scores only with those of every step."""
-        symbols = self._targets
+        symbols = self.target_dictionary
         sources = source[source.ne(symbols.pad())].expand(len(beam), -1)
         beam = beam[:, beam.ne(symbols.pad()).any(0)]
         written = beam[:, 1:]
@@ -109,16 +111,18 @@ class TransformersEngine(ExportEngine):
 
 def _load(folder: DataFolder) -> tuple[Any, list[dict[str, int]]]:
     """The model without the folder's generation settings, and the two vocabularies."""
-    from transformers import AutoModelForSeq2SeqLM, GenerationConfig
+    from transformers import GenerationConfig
     from transformers.utils.logging import disable_progress_bar
 
     from .modeling_deepnet import DeepnetConfig, DeepnetForConditionalGeneration
+    from .modeling_mended import MENDED
     from .tokenization_deepnet import VOCABULARIES
 
     disable_progress_bar()
     config = json.loads((folder.path / "config.json").read_bytes())
-    is_ours = config.get("model_type") == DeepnetConfig.model_type
-    kind: Any = DeepnetForConditionalGeneration if is_ours else AutoModelForSeq2SeqLM
+    kinds = MENDED | {DeepnetConfig.model_type: DeepnetForConditionalGeneration}
+    if (kind := kinds.get(config.get("model_type"))) is None:
+        raise ValueError("its config.json is not that of an export")
     # A configuration could also name code for its attention, or a pickle for its weights.
     model = kind.from_pretrained(
         folder.path, trust_remote_code=False, attn_implementation="eager", use_safetensors=True

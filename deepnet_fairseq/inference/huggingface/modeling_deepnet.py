@@ -1,23 +1,22 @@
 """The layers of deepnet-fairseq as a `transformers` model. Exports carry a copy of this file."""
 
-from dataclasses import dataclass
 from typing import Any
 
-import torch
 from torch import Tensor, nn
-from transformers import GenerationMixin, PreTrainedConfig, PreTrainedModel
-from transformers.modeling_outputs import ModelOutput, Seq2SeqLMOutput
+from transformers import (
+    DynamicCache,
+    EncoderDecoderCache,
+    GenerationMixin,
+    PreTrainedConfig,
+    PreTrainedModel,
+    initialization,
+)
+from transformers.modeling_outputs import BaseModelOutput, Seq2SeqLMOutput
 
-from ...nn.backends import padding_mask
-from ...nn.cache import DecodingCache, Workspace
-from ...nn.combinations import COMBINATIONS
-from ...nn.embedding import EmbeddingStack
-from ...nn.positions import positions_of
-from ...nn.schemes import SCHEMES
-from ...nn.spec import Block, Side, StackSpec
-
-# The label that `transformers` leaves out of a loss.
-_IGNORED = -100
+from ...nn.spec import Side
+from .labels import ShiftsLabels
+from .stacks import Decoder, Encoder
+from .vocabulary_tables import ResizesEachTable
 
 
 class DeepnetConfig(PreTrainedConfig):
@@ -26,85 +25,19 @@ class DeepnetConfig(PreTrainedConfig):
     model_type = "deepnet"
     stacks: dict[str, dict[str, Any]] | None = None
     tied: dict[str, str] | None = None
+    joint_vocabulary: bool = False
+    # Formats 2 and 3 have query, key and value in one matrix.
+    split_projections: bool = False
     is_encoder_decoder: bool = True
 
 
-@dataclass
-class Encoded(ModelOutput):
-    """`generate` repeats both by rows, and `sentences`, (batch,), then tells which are copies.
-
-    `memories` is (batch, 1 or decoder depth, source, width).
-    """
-
-    memories: Any = None
-    sentences: Any = None
-
-
-class Cache:
-    """A `DecodingCache` under the names that `generate` calls."""
-
-    is_compileable = False
-
-    def __init__(self, state: DecodingCache) -> None:
-        self.state = state
-
-    def get_seq_length(self) -> int:
-        return self.state.steps
-
-    def reorder_cache(self, new_order: Tensor) -> None:
-        self.state.reorder(new_order.long())
-
-
-class _ConfiguredStack(EmbeddingStack):
-    def __init__(self, side: Side, config: DeepnetConfig) -> None:
-        assert config.stacks is not None
-        options = dict(config.stacks[side.value])
-        sizes = dict(options.pop("spec"))
-        # Format 2 has only the activation in place of a block.
-        block = Block(**sizes.pop("block", None) or {"activation_fn": sizes.pop("activation")})
-        spec = StackSpec(side=side, block=block, **sizes)
-        super().__init__(
-            SCHEMES[options.pop("scheme")](spec),
-            COMBINATIONS[options.pop("combination")],
-            nn.Embedding(options.pop("vocab_size"), spec.width, config.pad_token_id),
-            **options,
-        )
-
-
-class Encoder(_ConfiguredStack):
-    """(batch, source) tokens to memories."""
-
-    main_input_name = "input_ids"
-
-    def forward(self, input_ids: Tensor, attention_mask: Tensor | None = None, **_: Any) -> Encoded:
-        x = self.embed(input_ids)
-        is_real = input_ids.ne(self.padding_idx) if attention_mask is None else attention_mask
-        memories = self.full_pass(x, is_padding=is_real.eq(0)).view(-1, *x.shape)
-        return Encoded(memories.transpose(0, 1), torch.arange(len(x), device=x.device))
-
-
-class Decoder(_ConfiguredStack):
-    """(batch, target) tokens, padded on the right, to (batch, target, width)."""
-
-    def forward(
-        self, tokens: Tensor, encoded: Encoded, mask: Tensor, cache: Cache | None
-    ) -> Tensor:
-        memories = encoded.memories.unbind(1)
-        if cache is None:
-            return self.full_pass(self.embed(tokens), memories, memory_mask=mask)
-        return torch.cat([self._step(token, memories, cache) for token in tokens.split(1, 1)], 1)
-
-    def _step(self, token: Tensor, memories: tuple[Tensor, ...], cache: Cache) -> Tensor:
-        state, past = cache.state, cache.state.steps
-        step = state.advance(self.embed(token, positions_of(token.eq(self.padding_idx), past)))
-        contexts = self.step_contexts(state, step, () if past else memories)
-        return state.ungrouped(self.run_layers(step.x, contexts))
-
-
-class DeepnetForConditionalGeneration(PreTrainedModel, GenerationMixin):
+class DeepnetForConditionalGeneration(
+    ShiftsLabels, ResizesEachTable, PreTrainedModel, GenerationMixin
+):
     """An encoder-decoder under any of the package's schemes and layer combinations."""
 
     config_class = DeepnetConfig
+    supports_gradient_checkpointing = True
     # Format 2 saved sinusoids as a table.
     _keys_to_ignore_on_load_unexpected = ["embed_positions.weight"]
 
@@ -114,53 +47,86 @@ class DeepnetForConditionalGeneration(PreTrainedModel, GenerationMixin):
         vocabulary, width = self.decoder.embed_tokens.weight.shape
         self.lm_head = nn.Linear(width, vocabulary, bias=False)
         # `transformers` builds a model without values, and fills it by its attributes' names.
-        # So every buffer is saved, and query, key and value are saved as the one matrix they are.
+        # So every buffer is saved, and nothing is renamed as it is for fairseq.
         for module in self.modules():
             module._non_persistent_buffers_set.clear()
             module._state_dict_hooks.clear()
+            module._load_state_dict_pre_hooks.clear()
         self._tied_weights_keys = dict(config.tied or {})
+        # PEFT turns this off if the encoder's table is not among those that are tied.
+        config.tie_word_embeddings = bool(config.tied)
         self.post_init()
 
     def _init_weights(self, module: nn.Module) -> None:
-        """Each module has drawn its own."""
+        """For the rows of a table that has grown. Our own modules have drawn theirs."""
+        if type(module) in (nn.Embedding, nn.Linear):
+            weight: Any = module.weight
+            initialization.normal_(weight, std=weight.size(1) ** -0.5)
 
     @classmethod
     def _supports_default_dynamic_cache(cls) -> bool:
+        """`forward` makes its own, as `generate` would look for the sizes under other names."""
         return False
 
-    def get_input_embeddings(self) -> nn.Module:
-        return self.encoder.embed_tokens
-
-    def prepare_decoder_input_ids_from_labels(self, labels: Tensor) -> Tensor:
-        shifted = nn.functional.pad(labels, (1, -1), value=self.config.decoder_start_token_id)
-        return shifted.masked_fill(shifted == _IGNORED, self.config.pad_token_id)
+    def _note_sizes(self, sources: int, targets: int) -> None:
+        self.config.vocab_size = targets
+        for side, rows in zip(Side, (sources, targets), strict=True):
+            self.config.stacks[side.value]["vocab_size"] = rows
 
     def forward(
         self,
         input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         decoder_input_ids: Tensor | None = None,
-        encoder_outputs: Encoded | None = None,
-        cache: Cache | None = None,
+        decoder_attention_mask: Tensor | None = None,
+        encoder_outputs: Any = None,
+        cache: Any = None,
+        inputs_embeds: Tensor | None = None,
+        decoder_inputs_embeds: Tensor | None = None,
         labels: Tensor | None = None,
-        use_cache: bool = False,
-        return_dict: bool = True,
+        use_cache: bool | None = None,
+        output_attentions: bool | None = None,
+        output_hidden_states: bool | None = None,
+        return_dict: bool | None = None,
+        past_key_values: Any = None,
     ) -> Any:
-        """Logits, (batch, target, vocabulary), and with `labels` their mean cross-entropy."""
-        if attention_mask is None and input_ids is not None:
-            attention_mask = input_ids.ne(self.config.pad_token_id)
+        """Logits, (batch, target, vocabulary), and with `labels` their mean cross-entropy.
+
+        The arguments are BART's. `past_key_values` is the older name of `cache`.
+        """
+        wanted = output_attentions, output_hidden_states
+        encoded = encoder_outputs or self.encoder(input_ids, attention_mask, inputs_embeds, *wanted)
+        if isinstance(encoded, tuple):
+            encoded = BaseModelOutput(encoded[0])
+        memory = encoded.last_hidden_state
         if attention_mask is None:
-            raise ValueError("encoder_outputs need their attention_mask")
-        if decoder_input_ids is None and labels is not None:
+            everything = memory.new_ones(len(memory), memory.size(-2))
+            attention_mask = encoded.get("attention_mask", everything)
+        if labels is not None and decoder_input_ids is None and decoder_inputs_embeds is None:
             decoder_input_ids = self.prepare_decoder_input_ids_from_labels(labels)
-        encoded = encoder_outputs or self.encoder(input_ids, attention_mask)
-        mask = padding_mask(attention_mask.eq(0), encoded.memories.dtype)
-        if use_cache and cache is None:
-            spec = self.decoder.spec
-            cache = Cache(DecodingCache(Workspace(), spec, encoded.sentences, mask, False))
-        logits = self.lm_head(self.decoder(decoder_input_ids, encoded, mask, cache))
-        result: dict[str, Any] = {"logits": logits, "cache": cache}
+        cache = past_key_values if cache is None else cache
+        # A layer that is computed again would add its keys twice.
+        if (
+            use_cache
+            and cache is None
+            and not (self.training and self.decoder.gradient_checkpointing)
+        ):
+            cache = EncoderDecoderCache(DynamicCache(), DynamicCache())
+        target = decoder_input_ids, decoder_attention_mask, decoder_inputs_embeds
+        decoded = self.decoder(*target, memory, attention_mask, cache, *wanted)
+        logits = self.lm_head(decoded.last_hidden_state)
+        loss: Any = None
         if labels is not None:
-            result["loss"] = nn.functional.cross_entropy(logits.flatten(0, 1), labels.flatten())
-        output = Seq2SeqLMOutput(**result)
-        return output if return_dict else output.to_tuple()
+            loss = nn.functional.cross_entropy(logits.flatten(0, 1), labels.flatten())
+        output = Seq2SeqLMOutput(
+            loss=loss,
+            logits=logits,
+            cache=cache,
+            decoder_hidden_states=decoded.hidden_states,
+            decoder_attentions=decoded.attentions,
+            cross_attentions=decoded.cross_attentions,
+            encoder_last_hidden_state=memory,
+            encoder_hidden_states=encoded.hidden_states,
+            encoder_attentions=encoded.attentions,
+        )
+        return output.to_tuple() if return_dict is False else output

@@ -48,7 +48,7 @@ class DeepnetTokenizer(PreTrainedTokenizer):
         return len(self._ids[0])
 
     def get_vocab(self) -> dict[str, int]:
-        return dict(self._ids[0])
+        return self._ids[0] | self._added_tokens_encoder
 
     def _switch_to_input_mode(self) -> None:
         self._side = 0
@@ -56,10 +56,13 @@ class DeepnetTokenizer(PreTrainedTokenizer):
     def _switch_to_target_mode(self) -> None:
         self._side = 1
 
+    def tokenize(self, text: str, **options: Any) -> list[str]:
+        # Not in `_tokenize`, which gets each stretch between tokens that a user has added.
+        return self._tags[self._side] + super().tokenize(text, **options)
+
     def _tokenize(self, text: str, **_: Any) -> list[str]:
         pieces = self._segmenters[self._side].encode(text).split()
-        known = ["<unk>" if piece in SPECIAL_TOKENS.values() else piece for piece in pieces]
-        return self._tags[self._side] + known
+        return ["<unk>" if piece in SPECIAL_TOKENS.values() else piece for piece in pieces]
 
     def _convert_token_to_id(self, token: str) -> int:
         ids = self._ids[self._side]
