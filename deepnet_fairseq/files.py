@@ -1,16 +1,22 @@
 """Locks, writes that leave nothing half written under the final name, and versioned JSON."""
 
+import filecmp
 import json
+import logging
+import re
 import shutil
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
 
 import portalocker
 
 from .errors import ConfigError, DataError, DeepnetError
+
+logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -32,8 +38,11 @@ def locked(file: Path, busy: str, wait: float = 0, keep: bool = True) -> Iterato
 
 
 @contextmanager
-def staged(path: Path) -> Iterator[Path]:
-    """Yield a free name beside `path`. What is made there becomes `path` if the block succeeds."""
+def staged(path: Path, keeps_old: bool = False) -> Iterator[Path]:
+    """Yield a free name beside `path`. What is made there becomes `path` if the block succeeds.
+
+    With `keeps_old`, a file of other content that is there already is set aside.
+    """
     path = path.resolve()
     if path.exists() and not (path.is_file() or path.is_dir()):
         raise DeepnetError(f"{path} is a device or a pipe, which renaming a file would replace")
@@ -43,9 +52,25 @@ def staged(path: Path) -> Iterator[Path]:
         _remove(partial)
         try:
             yield partial
+            if keeps_old and path.is_file() and not filecmp.cmp(partial, path, shallow=False):
+                keep_as_old(path)
+                logger.warning(f"the earlier {path} is kept as {path.name}.old")
             partial.replace(path)
         finally:
             _remove(partial)
+
+
+def keep_as_old(*files: Path) -> None:
+    """Rename those that exist to *.old. Earlier ones become *.old.N, with one N for them all."""
+    if not any(map(Path.exists, files)):
+        return
+    olds = [Path(f"{file}.old") for file in files]
+    number = next(n for n in count(1) if not any(Path(f"{old}.{n}").exists() for old in olds))
+    for file, old in zip(files, olds, strict=True):
+        if old.exists():
+            old.replace(f"{old}.{number}")
+        if file.exists():
+            file.replace(old)
 
 
 def require_other_file(original: Path | Iterable[Path], output: Path) -> None:
@@ -59,6 +84,13 @@ def require_other_file(original: Path | Iterable[Path], output: Path) -> None:
             raise ConfigError(
                 f"writing to {output} would replace the input {path}; choose another name"
             )
+
+
+def require_literal(*paths: Path | str) -> None:
+    """For what goes into fairseq's configuration, whose omegaconf 2.0 has no way to escape this."""
+    for path in paths:
+        if re.search(r"\$\{.+\}", str(path)):
+            raise ConfigError(f"fairseq takes the ${{...}} in {path} for a variable; rename it")
 
 
 def require_unused(out: Path) -> None:

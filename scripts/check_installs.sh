@@ -46,7 +46,7 @@ install_python() {
 
 install_conda() {
   new_conda fairseq=0.12.3 pip
-  "$ENV/bin/python" -m pip install --quiet sentencepiece subword-nmt sacremoses rjieba 'langcodes[data]' lxml xopen \
+  "$ENV/bin/python" -m pip install --quiet sentencepiece sentencex subword-nmt sacremoses rjieba 'langcodes[data]' lxml xopen \
     matplotlib requests 'portalocker>=4'
   "$ENV/bin/python" -m pip install --quiet --no-deps "$WORK/source"
 }

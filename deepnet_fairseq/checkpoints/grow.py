@@ -1,8 +1,11 @@
 """A trained model at other depths: deeper by copying layers, or shallower by keeping some."""
 
 import logging
+import os
 from argparse import Namespace
 from pathlib import Path
+
+from torch import Tensor
 
 from ..errors import ConfigError
 from ..files import require_other_file
@@ -14,6 +17,9 @@ from .storage import naming_failures, read_checkpoint, write_checkpoint
 from .vetting import require_ours
 
 logger = logging.getLogger(__name__)
+
+# What a tensor takes beside its values, roughly.
+_TENSOR_BYTES = 1000
 
 
 def sources(old: int, new: int) -> list[int]:
@@ -43,6 +49,7 @@ def grow(path: Path, layers: dict[Side, int | list[int]], output: Path) -> None:
         validate(Namespace(**options))
         for side, saved in stamps.items():
             stamp.require_same(saved, stamp.describe(Namespace(**options), side))
+    _require_room(weights, layers)
     origins = {side: _origins(side, old.get(side), wanted) for side, wanted in layers.items()}
     if all(kept == [*range(old[side])] for side, kept in origins.items()):
         raise ConfigError("give an --encoder-layers or --decoder-layers other than the model's")
@@ -60,6 +67,19 @@ def grow(path: Path, layers: dict[Side, int | list[int]], output: Path) -> None:
         k: v for k, v in state["extra_state"].items() if not k.startswith("ema")
     }
     write_checkpoint(state, output)
+
+
+def _require_room(weights: dict[str, Tensor], layers: dict[Side, int | list[int]]) -> None:
+    memory, needed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), 0
+    for side, wanted in layers.items():
+        layer = (w for key, w in weights.items() if key.startswith(f"{side.value}.layers.0."))
+        depth = wanted if isinstance(wanted, int) else len(wanted)
+        needed += depth * sum(weight.nbytes + _TENSOR_BYTES for weight in layer)
+    if needed > memory:
+        raise ConfigError(
+            f"that many layers take {needed // 10**9:,} GB, and this machine has "
+            f"{memory // 10**9:,}"
+        )
 
 
 def _origins(side: Side, depth: int | None, wanted: int | list[int]) -> list[int]:

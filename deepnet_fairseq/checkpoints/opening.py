@@ -7,6 +7,7 @@ from typing import Any
 from fairseq import checkpoint_utils, models, tasks
 
 from ..errors import CheckpointError, DataError
+from ..files import require_literal
 from .fingerprint import Fingerprint, language_pairs
 from .matching import require_for_inference
 from .storage import naming_failures
@@ -44,6 +45,7 @@ class Checkpoint:
         """Its task, on the folder `data`."""
         if not data.is_dir():
             raise DataError(f"{data} is not a folder")
+        require_literal(data)
         options = self.cfg.task
         has_direction = settings or getattr(options, "source_lang", None)
         if not (has_direction or language_pairs(options)) and (pairs := self.directions(data)):

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ..errors import CheckpointError, DamagedCheckpointError
 from .integrity import require_finite, require_intact
@@ -18,13 +19,47 @@ _RANKED = re.compile(r"checkpoint\.best_.+_-?\d+\.\d+\.pt")
 
 
 @dataclass(frozen=True)
+class Progress:
+    """How far a training had got at a checkpoint. `hours` are those of all its calls together."""
+
+    updates: int = 0
+    whole_epochs: int = 0
+    hours: float = 0
+    is_past_time_limit: bool = False
+
+    @classmethod
+    def saved_in(cls, state: dict[str, Any]) -> "Progress":
+        extra = state.get("extra_state") or {}
+        options = (state.get("cfg") or {}).get("optimization") or {}
+        hours = extra.get("previous_training_time", 0) / 3600
+        return cls(
+            state["optimizer_history"][-1]["num_updates"],
+            extra.get("train_iterator", {}).get("epoch", 1) - 1,
+            hours,
+            0 < options.get("stop_time_hours", 0) < hours,
+        )
+
+    def reaches(self, max_update: int, max_epoch: int) -> bool:
+        """A limit of 0 is none."""
+        return 0 < max_update <= self.updates or 0 < max_epoch <= self.whole_epochs
+
+    def was_cut_short(self, max_update: int, max_epoch: int) -> bool:
+        """By its time limit. Under --patience and the like, a training is meant to end early."""
+        return self.is_past_time_limit and not self.reaches(max_update, max_epoch)
+
+
+@dataclass(frozen=True)
 class _Save:
     """`score` is its own validation's, and `record` the run's best until then."""
 
-    updates: int
+    progress: Progress
     score: float | None
     record: float | None
     higher_is_better: bool
+
+    @property
+    def updates(self) -> int:
+        return self.progress.updates
 
     @staticmethod
     def read(path: Path) -> "_Save":
@@ -34,7 +69,7 @@ class _Save:
                 extra = state.get("extra_state") or {}
                 options = (state.get("cfg") or {}).get("checkpoint") or {}
                 return _Save(
-                    state["optimizer_history"][-1]["num_updates"],
+                    Progress.saved_in(state),
                     extra.get("val_loss"),
                     extra.get("best"),
                     bool(options.get("maximize_best_checkpoint_metric")),
@@ -146,11 +181,11 @@ def _source_of_best(survey: _Survey, best: Path, latest: _Save) -> Path | None:
     return survey.first_usable(sorted(scores, key=lambda path: sign * scores[path]))
 
 
-def updates_done(folder: Path) -> int:
-    """The update count of the newest whole checkpoint, or 0 if there is none."""
+def progress_of(folder: Path) -> Progress:
+    """That of the newest whole checkpoint, or none at all."""
     survey = _Survey(folder)
     latest = survey.first_whole(survey.saves)
-    return 0 if latest is None else survey.saves[latest].updates
+    return Progress() if latest is None else survey.saves[latest].progress
 
 
 def newest(folder: Path, count: int, delete_older: bool = False) -> list[Path]:

@@ -113,8 +113,8 @@ def copy_checkpoint(source: Path, target: Path) -> None:
 
 
 def write_checkpoint(state: dict[str, Any], path: Path) -> None:
-    """Save atomically: `path` never holds half a checkpoint."""
-    with staged(path) as partial, partial.open("wb") as file:
+    """`path` never holds half a checkpoint, and one that it held is set aside."""
+    with staged(path, keeps_old=True) as partial, partial.open("wb") as file:
         try:
             torch.save(state, file)
         except RuntimeError as error:

@@ -12,8 +12,18 @@ from .options import add_encoding, language
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("data", type=Path, metavar="BIN", help="the --destdir of fairseq-preprocess")
-    add_files(parser, "--subword-model", "the SentencePiece model or BPE codes", required=True)
+    add(
+        "data",
+        type=Path,
+        metavar="BIN",
+        help="the --destdir of fairseq-preprocess, or a folder of dictionaries",
+    )
+    add_files(
+        parser,
+        "--subword-model",
+        "unless it has whole words, the SentencePiece model or BPE codes",
+        default=[],
+    )
     add("--source-lang", "-s", type=language, help="for files that name none, such as train.bin")
     add(
         "--lowercase",

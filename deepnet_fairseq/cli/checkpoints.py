@@ -34,6 +34,6 @@ def run(args: argparse.Namespace) -> None:
     elif args.delete_older:
         raise ConfigError("--delete-older goes with --newest")
     elif args.updates:
-        print(run_folder.updates_done(args.folder))
+        print(run_folder.progress_of(args.folder).updates)
     else:
         run_folder.repair(args.folder)

@@ -10,7 +10,8 @@ from ..errors import ConfigError
 from ..files import write_text
 from ..models.architectures import METHODS
 from ..runs import results, summary
-from ..runs.comparison import Cell, Comparison
+from ..runs.comparison import Comparison
+from ..runs.results import Cell
 from . import options
 
 logger = logging.getLogger(__name__)
@@ -45,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    recipes = dict(args.recipes or [(results.DEFAULT_RECIPE, [])])
+    recipes = options.named_recipes(args) or {results.DEFAULT_RECIPE: []}
     decoding = ["--beam", str(args.beam), "--lenpen", str(args.lenpen)]
     decoding += ["--cpu"] if "--cpu" in args.fairseq_flags else []
     caps = {"--max-len-a": args.max_len_a, "--max-len-b": args.max_len_b}
@@ -55,7 +56,7 @@ def run(args: argparse.Namespace) -> None:
     depths = [each if "-" in each else f"{each}-{each}" for each in args.depths]
     choices = dict.fromkeys(itertools.product(args.methods, depths, recipes, args.seeds))
     cells, baseline = [Cell(*choice) for choice in choices], args.baseline or args.methods[0]
-    earlier = (path.parent.name for path in args.out.glob(f"*/{results.RESULT}"))
+    earlier = (Cell.of(result).name for result in results.read_results(args.out, []))
     if not any(name.startswith(f"{baseline}.") for name in (*(c.name for c in cells), *earlier)):
         raise ConfigError(
             f"--baseline {baseline} is not among the runs; give a method, or the start of a run's "

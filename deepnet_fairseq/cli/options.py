@@ -8,6 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from ..errors import ConfigError
+
 _FIGURE_FORMATS = ("png", "svg", "pdf")
 
 
@@ -90,6 +92,15 @@ def add_recipes(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=FLAGS",
         help="compare these sets of further flags for fairseq-train",
     )
+
+
+def named_recipes(args: argparse.Namespace) -> dict[str, list[str]]:
+    """Those of `add_recipes`, by name."""
+    recipes = dict(args.recipes)
+    for name, flags in args.recipes:
+        if flags != recipes[name]:
+            raise ConfigError(f"--recipes has two called {name}; give each a name of its own")
+    return recipes
 
 
 def add_figure_format(parser: argparse.ArgumentParser, default: str | None = "png") -> None:

@@ -10,7 +10,7 @@ from ..corpus.given import GivenModels, require_languages
 from ..corpus.prepare import prepare
 from ..corpus.sources import Pair, Reading, find_corpora, find_texts
 from ..corpus.splits import Inputs
-from ..corpus.subwords import SUBWORD_MODELS
+from ..corpus.subwords import SUBWORD_MODELS, WHOLE_WORDS
 from ..corpus.vocabulary import Vocabulary
 from ..corpus.workers import available_cores
 from ..errors import ConfigError
@@ -86,7 +86,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--workers", type=positive, help="default: all cores")
 
     add = (group := parser.add_argument_group("vocabulary")).add_argument
-    add("--subword", choices=SUBWORD_MODELS, help=f"default: {Vocabulary.subword}")
+    learned = [kind for kind in SUBWORD_MODELS if kind != WHOLE_WORDS]
+    add("--subword", choices=learned, help=f"default: {Vocabulary.subword}")
     add("--vocab-size", type=positive, help=f"pieces, or BPE merges; default: {Vocabulary.size}")
     add("--separate-vocabularies", action="store_true", help="one for each language")
     add("--lowercase", action="store_true", help="lower-case all text but the raw references")

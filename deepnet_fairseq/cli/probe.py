@@ -31,7 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    chosen = variants(args.data, args.fairseq_flags, args.archs, args.depths, dict(args.recipes))
+    recipes = options.named_recipes(args)
+    chosen = variants(args.data, args.fairseq_flags, args.archs, args.depths, recipes)
     results = []
     for number, variant in enumerate(chosen, 1):
         logger.info(f"probing {number} of {len(chosen)}")

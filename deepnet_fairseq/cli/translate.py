@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--data", type=Path, help="the folder that a checkpoint was trained on")
     add_decoding(parser)
     add("--already-tokenized", action="store_true", help="read and write Moses-style tokens")
+    add("--split-sentences", action="store_true", help="for lines that hold several sentences")
     add("--nbest", type=positive, metavar="N", help="print N rows for each: LINE, SCORE and TEXT")
     group = parser.add_argument_group("input")
     add = group.add_argument
@@ -42,7 +43,8 @@ def run(args: argparse.Namespace) -> None:
     Decoding(beam=args.beam).require_nbest(nbest)
     if not exists(args.input):
         raise missing(args.input)
-    options = translator_options(args) | {"already_tokenized": args.already_tokenized}
+    options = translator_options(args)
+    options |= {name: getattr(args, name) for name in ("already_tokenized", "split_sentences")}
     # The pipeline takes numbered lines, so a shard samples and warns as the whole input would.
     pipeline = Translator(args.checkpoints, args.data, **options)._pipeline
     engine = pipeline.engine
@@ -55,7 +57,7 @@ def run(args: argparse.Namespace) -> None:
                 text = _nbest_rows(number, best) if args.nbest else f"{best[0].text}\n"
                 sys.stdout.buffer.write(text.encode())
             sys.stdout.buffer.flush()
-    pipeline.warn_of_capped()
+    pipeline.end_input()
 
 
 def _shard(args: argparse.Namespace) -> Shard:

@@ -15,7 +15,7 @@ import numpy as np
 import omegaconf
 import torch
 from fairseq import checkpoint_utils, models, utils
-from fairseq.data.iterators import BackgroundConsumer
+from fairseq.data.iterators import BackgroundConsumer, EpochBatchIterator
 from fairseq.distributed import FullyShardedDataParallel
 from fairseq.distributed import utils as distributed_utils
 from fairseq.file_io import PathManager
@@ -45,6 +45,7 @@ def apply() -> None:
     checkpoint_utils.PathManager = _AtomicPathManager
     _check_data_against_checkpoints()
     _keep_paths_with_colons()
+    _fetch_the_first_batch()
     _follow_torchrun()
     _refuse_a_model_for_each_pair()
     sys.excepthook = mistakes.explaining(sys.excepthook)
@@ -56,6 +57,18 @@ def apply() -> None:
             kind.__deepcopy__ = _copy_config_node
     for name in ("add_param_group", "zero_grad", "state_dict", "load_state_dict"):
         _spare_importing_compiler(name)
+
+
+def _fetch_the_first_batch() -> None:
+    """fairseq's trainer looks at it before the older binary format has been asked to read it."""
+    look = EpochBatchIterator.first_batch.fget
+
+    def first_batch(batches: Any) -> Any:
+        if getattr(batches.dataset, "supports_prefetch", False) and len(batches.frozen_batches):
+            batches.dataset.prefetch(batches.frozen_batches[0])
+        return look(batches)
+
+    EpochBatchIterator.first_batch = property(first_batch)
 
 
 def _stop_prefetching() -> None:

@@ -6,15 +6,18 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from fairseq.data import Dictionary
+
 from ..errors import ConfigError, DataError
 from ..files import crc32, staged
 from . import fitting, raw_sets
-from .datasets import LOST, BinarizedSet, find_prefixes, open_set
+from .datasets import LOST, BinarizedSet, find_dictionaries, find_prefixes, open_set
 from .folder import MANIFEST, DataFolder, Manifest, is_training_set, write_raw
 from .given import Files, GivenModels, load_dictionary, read_model
 from .lines import Row
 from .sources import Reading, find_corpora, find_texts
 from .splits import read_whole
+from .subwords import WHOLE_WORDS
 
 logger = logging.getLogger(__name__)
 
@@ -39,13 +42,18 @@ def adopt(path: Path, adoption: Adoption) -> DataFolder:
     former = _former_adoption(path)
     prefixes = find_prefixes(path, adoption.language)
     with tempfile.TemporaryDirectory() as scratch:
-        files = {}
+        files = {} if prefixes else find_dictionaries(path, adoption.language)
         for (_, pair), sides in prefixes.items():
             for code in pair:
                 file = path / ("dict.txt" if len(pair) == 1 else f"dict.{code}.txt")
                 # A folder from --only-source may have no dictionary for the target.
                 if code in sides or file.exists():
                     files[code] = file
+        if not files:
+            raise DataError(
+                f"{path} has no binarised set or dictionary, such as dict.en.txt; give the "
+                "--destdir of fairseq-preprocess, or use `deepnet prepare` on text"
+            )
         dictionaries = {code: load_dictionary(file) for code, file in files.items()}
         sets = [open_set(*key, sides, dictionaries) for key, sides in prefixes.items()]
         models = GivenModels.read(adoption.models, list(files))
@@ -58,7 +66,7 @@ def adopt(path: Path, adoption: Adoption) -> DataFolder:
         for each in sets:
             for text in each.sides.values():
                 manifest.count(each.pair, each.name, len(each), text.tokens, text.count_unknown())
-        _fit(added, sets, adoption)
+        _fit(added, sets, dictionaries, adoption)
         _add_raw_sets(added, path, sets, adoption, former)
         manifest.adopted = _move_in(added, path, former)
     (folder := DataFolder(path, manifest)).save_manifest()
@@ -85,13 +93,27 @@ def _is_ours(file: Path, path: Path, former: Manifest) -> bool:
     return file.is_file() and sums.get(file.relative_to(path).as_posix()) == crc32(file)
 
 
-def _fit(added: DataFolder, sets: list[BinarizedSet], adoption: Adoption) -> None:
-    """Set the manifest's tokenisers and casing by the text, and check the whole against it."""
+def _fit(
+    added: DataFolder,
+    sets: list[BinarizedSet],
+    dictionaries: dict[str, Dictionary],
+    adoption: Adoption,
+) -> None:
+    """Set the manifest's tokenisers and casing by the text, and check the whole against it.
+
+    In a folder without sets, the dictionaries stand in for the text.
+    """
     manifest, samples, sentences = added.manifest, {}, []
     for language in manifest.languages:
-        if texts := [each.sides[language] for each in sets if language in each.sides]:
+        model, pieces = added.model(language), fitting.ordinary_pieces(dictionaries[language])
+        # Any text is whole words, so only the dictionary shows that a model was forgotten.
+        if not sets or manifest.subword == WHOLE_WORDS:
+            fitting.check_dictionary(pieces, model, language, adoption.force)
+        if not sets:
+            manifest.set_splitting(language, fitting.splitting_of_pieces(pieces, model))
+            sentences += pieces
+        elif texts := [each.sides[language] for each in sets if language in each.sides]:
             samples[language] = fitting.sample_pieces(texts)
-            model = added.model(language)
             words = list(map(model.decode, samples[language]))
             manifest.set_splitting(language, fitting.infer_splitting(words, model))
             sentences += words

@@ -38,10 +38,15 @@ def _batch_ids(dictionary: Dictionary, lines: list[str]) -> tuple[np.ndarray, li
 
 
 def binarize(
-    lines: Iterable[str], size: int, dictionary: Dictionary, prefix: Path, workers: int
+    lines: Iterable[str],
+    size: int,
+    dictionary: Dictionary,
+    prefix: Path,
+    workers: int,
+    kind: str = "mmap",
 ) -> tuple[int, int]:
-    """Write `prefix`.bin and .idx. Returns the numbers of tokens and of unknown tokens."""
-    builder = indexed_dataset.make_builder(f"{prefix}.bin", "mmap", vocab_size=len(dictionary))
+    """Write `prefix`.bin and .idx in a --dataset-impl. Returns the tokens, and those unknown."""
+    builder = indexed_dataset.make_builder(f"{prefix}.bin", kind, vocab_size=len(dictionary))
     tokens = unknown = 0
     to_ids = partial(_batch_ids, dictionary)
     for ids, lengths in map_batches(to_ids, lines, workers, f"binarising {prefix.name}", size):

@@ -15,7 +15,7 @@ import numpy as np
 
 from ..errors import DataError
 from .lines import Row
-from .text import normalize, word_count
+from .text import fewest_words, normalize, word_count
 from .workers import map_batches
 
 RULES = ("stray_tab", "empty", "too_long", "ratio", "duplicate", "overlap", "held_out")
@@ -47,7 +47,8 @@ def _broken_rule(sides: list[str], limits: Limits) -> str | None:
     shorter, longer = min(lengths), max(lengths)
     if longer > limits.max_length or max(map(len, sides)) > MAX_TRAINING_CHARACTERS:
         return "too_long"
-    return "ratio" if longer > limits.max_ratio * shorter else None
+    most = limits.max_ratio * shorter
+    return "ratio" if longer > most and max(map(fewest_words, sides)) > most else None
 
 
 def _filter(limits: Limits, rows: list[Row | None]) -> tuple[str, bytes, Counter[str]]:

@@ -37,8 +37,10 @@ class BinarizedText:
             is_mapped = indexed_dataset.infer_dataset_impl(str(prefix)) == "mmap"
             if is_mapped:
                 _require_mappable(prefix)
-            kind = "mmap" if is_mapped else "lazy"
-            self._dataset = indexed_dataset.make_dataset(str(prefix), kind, fix_lua_indexing=True)
+            self.format = "mmap" if is_mapped else "lazy"
+            self._dataset = indexed_dataset.make_dataset(
+                str(prefix), self.format, fix_lua_indexing=True
+            )
             self.tokens = int(self._dataset.sizes.sum(dtype=np.int64))
             dtype = (self._dataset._index if is_mapped else self._dataset).dtype
             self._ids = np.memmap(f"{prefix}.bin", dtype, "r", shape=self.tokens)
@@ -94,12 +96,7 @@ def find_prefixes(folder: Path, language: str | None) -> dict[tuple[str, Pair], 
     """For each set's name and pair, its sides. `language` is that of files that name none."""
     found: dict[tuple[str, Pair], dict[str, Path]] = defaultdict(dict)
     matches = [m for path in sorted(folder.glob("*.idx")) if (m := _INDEX.fullmatch(path.name))]
-    if not matches:
-        raise DataError(
-            f"{folder} has no binarised set, such as train.en-de.en.idx; give the --destdir of "
-            "fairseq-preprocess, or use `deepnet prepare` on text"
-        )
-    if language and all(match[2] for match in matches):
+    if language and matches and all(match[2] for match in matches):
         raise ConfigError("--source-lang is for files that name no language, such as train.idx")
     for match in matches:
         name, source, target, side = match.groups()
@@ -107,6 +104,22 @@ def find_prefixes(folder: Path, language: str | None) -> dict[tuple[str, Pair], 
             raise ConfigError(f"{match[0]} names no language; give it with --source-lang")
         found[name, (source, target) if source else (side,)][side] = folder / match[0][:-4]
     return found
+
+
+def find_dictionaries(folder: Path, language: str | None) -> dict[str, Path]:
+    """By language, in a folder without sets. `language` is that of dict.txt."""
+    named = (re.fullmatch(r"dict\.(\w+)\.txt", path.name) for path in sorted(folder.glob("*")))
+    files = {match[1]: folder / match[0] for match in named if match}
+    if files and language:
+        raise ConfigError("--source-lang is for files that name no language, such as dict.txt")
+    if files or not (shared := folder / "dict.txt").is_file():
+        return files
+    if not language:
+        raise ConfigError(
+            f"{shared} names no language; give it with --source-lang, or for translation copy the "
+            "file to dict.LANG.txt for each language"
+        )
+    return {language: shared}
 
 
 def open_set(

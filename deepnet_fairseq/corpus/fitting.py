@@ -8,10 +8,12 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from fairseq.data import Dictionary
+
 from ..errors import DataError
 from .datasets import LOST, BinarizedText
 from .folder import DataFolder
-from .subwords import SubwordModel
+from .subwords import SubwordModel, WholeWords
 from .words import Splitting
 
 logger = logging.getLogger(__name__)
@@ -19,6 +21,10 @@ logger = logging.getLogger(__name__)
 SAMPLE_SENTENCES = 1000
 # Detokenising loses a little, so even the right tokeniser changes some sentences.
 _TOKENIZER_TOLERANCE = 0.1
+# Shares of a dictionary that the subword model can't make. The right one lacks only odd symbols.
+_SUSPECT, _UNUSABLE = 0.01, 0.1
+# fairseq's filler, and symbols such as <mask>, <0x0A>, __de__ and [de_DE].
+_NO_TEXT = re.compile(r"madeupword\d+|<.+>|__.+__|\[.+\]")
 _SENTENCE_END = re.compile(r"[^.?!。？！][.?!。？！]$")
 
 
@@ -63,6 +69,31 @@ def infer_splitting(sentences: Sequence[str], model: SubwordModel) -> Splitting:
     if not (model.needs_words if tokenized is None else tokenized):
         return Splitting(splits_words=False)
     return Splitting.of_words(" ".join(sentences).split())
+
+
+def ordinary_pieces(dictionary: Dictionary) -> list[str]:
+    """In its order, which is that of falling frequency."""
+    return [piece for piece in dictionary.symbols if not _NO_TEXT.fullmatch(piece)]
+
+
+def splitting_of_pieces(pieces: list[str], model: SubwordModel) -> Splitting:
+    """From a dictionary. Under SentencePiece, tokenised text shows in which period is commoner."""
+    period = next((piece for piece in pieces if piece in (".", "\u2581.")), ".")
+    if not model.needs_words and period == ".":
+        return Splitting(splits_words=False)
+    return Splitting.of_words([piece.lstrip("\u2581") for piece in pieces])
+
+
+def check_dictionary(pieces: list[str], model: SubwordModel, language: str, force: bool) -> None:
+    foreign = [piece for piece in pieces if not model.can_make(piece)]
+    if (share := len(foreign) / max(1, len(pieces))) > _SUSPECT:
+        what = "whole words" if isinstance(model, WholeWords) else "pieces of the subword model"
+        problem = f"{share:.0%} of the {language} dictionary are not {what}, such as {foreign[0]!r}"
+        if share > _UNUSABLE and not force:
+            raise DataError(
+                f"{problem}; give the --subword-model that the text was segmented with, or --force"
+            )
+        logger.warning(f"{problem}, so translations may be worse")
 
 
 def check_language(folder: DataFolder, language: str, sample: list[str], force: bool) -> None:

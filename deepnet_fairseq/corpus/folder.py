@@ -3,16 +3,17 @@
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
+from itertools import permutations
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from ..errors import DataError
 from ..files import read_versioned, write_json
-from .subwords import SUBWORD_MODELS, SubwordModel
+from .subwords import SUBWORD_MODELS, WHOLE_WORDS, SubwordModel
 from .text import normalize, on_one_line
 from .words import Splitting, Tokenizer
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "deepnet.json"
 
 
@@ -43,7 +44,14 @@ class Manifest:
     @property
     def format(self) -> int:
         """The lowest that can hold it, as runs and comparisons record the file's content."""
-        return FORMAT_VERSION if self.tokenizers or self.adopted is not None else 1
+        if self.subword == WHOLE_WORDS:
+            return 3
+        return 2 if self.tokenizers or self.adopted is not None else 1
+
+    @property
+    def directions(self) -> list[str]:
+        """Those of its sets. With only dictionaries, it serves a model of any."""
+        return list(self.pairs or map("-".join, permutations(self.languages, 2))) or self.languages
 
     def stored(self) -> dict[str, Any]:
         """The fields that its format has."""
@@ -98,7 +106,7 @@ class DataFolder:
         file = path / MANIFEST
         if not file.is_file():
             remedy = "make the folder with `deepnet prepare`"
-            if any(path.glob("*.idx")):
+            if any(path.glob("dict*.txt")):
                 remedy = f"run `deepnet adopt {path} --subword-model FILE` once"
             raise DataError(f"{path} has no {MANIFEST}; {remedy}")
         return cls(path, read_versioned(file, FORMAT_VERSION, Manifest, DataError))

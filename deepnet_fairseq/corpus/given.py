@@ -10,7 +10,7 @@ from fairseq.data import Dictionary
 
 from ..errors import ConfigError, DataError
 from .codes import read_codes
-from .subwords import SentencePiece
+from .subwords import WHOLE_WORDS, SentencePiece
 
 # A file for each language, or one for all under None.
 Files = dict[str | None, Path]
@@ -27,6 +27,8 @@ class GivenModels:
 
     @classmethod
     def read(cls, files: Files, languages: Sequence[str]) -> "GivenModels":
+        if not files:
+            return cls(WHOLE_WORDS, {None: b""})
         require_languages(files, languages, "--subword-model")
         models = {language: read_model(path) for language, path in files.items()}
         if len(kinds := {kind for kind, _ in models.values()}) > 1:

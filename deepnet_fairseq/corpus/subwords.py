@@ -1,4 +1,4 @@
-"""The two subword models, behind one interface."""
+"""The two subword models, and whole words, behind one interface."""
 
 import contextlib
 import io
@@ -15,6 +15,8 @@ from .codes import read_codes
 from .text import on_one_line, own_lines
 from .workers import progress
 
+# The kind of a folder that has no subword model.
+WHOLE_WORDS = "none"
 # These bound the memory of learning a model, whatever the size of the corpus.
 SENTENCEPIECE_SAMPLE_BYTES = 32_000_000
 BPE_WORD_TYPES = 250_000
@@ -23,6 +25,8 @@ _CACHED_WORDS = 200_000
 _LONGEST_LINE_BYTES = 1 << 20
 # It also ignores the spelling of its own symbols, and any line with U+2585.
 _RESERVED = re.compile("(?<=<)(?=unk>|/?s>)|\u2585")
+# Those of subword-nmt, SentencePiece, WordPiece and byte-level BPE.
+_SUBWORD_MARK = re.compile("@@$|^(\u2581|##|\u0120)")
 _BYTE_PIECES = re.compile(r"(?<!\S)(?:<0x[0-9A-F]{2}>(?: |$))+")
 
 
@@ -48,6 +52,9 @@ class SubwordModel(Protocol):
     def encode(self, sentence: str) -> str: ...
 
     def decode(self, pieces: str) -> str: ...
+
+    def can_make(self, piece: str) -> bool:
+        """Whether some text could be given this piece."""
 
 
 class SentencePiece(SubwordModel):
@@ -111,6 +118,9 @@ class SentencePiece(SubwordModel):
             pieces = _BYTE_PIECES.sub(_spelt_by_bytes, pieces)
         return pieces.replace(" ", "").replace("\u2581", " ").strip()
 
+    def can_make(self, piece: str) -> bool:
+        return len(piece) == 1 or not self._model.is_unknown(self._model.piece_to_id(piece))
+
 
 def _spelt_by_bytes(run: re.Match[str]) -> str:
     """Under byte fallback, a rare character is the pieces of its UTF-8."""
@@ -166,8 +176,45 @@ class SubwordNmt(SubwordModel):
     def decode(self, pieces: str) -> str:
         return f"{pieces} ".replace("@@ ", "").strip()
 
+    def can_make(self, piece: str) -> bool:
+        text = piece.removesuffix("@@")
+        return len(text) <= 1 or any(
+            text + end in self._model.bpe_codes_reverse for end in ("", "</w>")
+        )
+
+
+class WholeWords(SubwordModel):
+    """No subwords at all. Its file is empty, so that a folder is copied like any other."""
+
+    needs_words = True
+
+    def __init__(self, path: Path) -> None:
+        pass
+
+    @staticmethod
+    def file_name(language: str | None) -> str:
+        return "whole_words"
+
+    @staticmethod
+    def learn(texts: Sequence[Path], size: int, output: Path) -> None:
+        output.write_bytes(b"")
+
+    @classmethod
+    def rules(cls, path: Path) -> list[str]:
+        return []
+
+    def encode(self, sentence: str) -> str:
+        return sentence
+
+    def decode(self, pieces: str) -> str:
+        return pieces
+
+    def can_make(self, piece: str) -> bool:
+        return not _SUBWORD_MARK.search(piece)
+
 
 SUBWORD_MODELS: dict[str, type[SubwordModel]] = {
     "sentencepiece": SentencePiece,
     "subword-nmt": SubwordNmt,
+    WHOLE_WORDS: WholeWords,
 }

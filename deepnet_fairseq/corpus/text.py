@@ -12,6 +12,7 @@ KANA = "\u3040-\u30ff"
 # Thai, Lao, Tibetan, Burmese and Khmer.
 _UNSPACED_ALPHABETS = "\u0e00-\u109f\u1780-\u17ff"
 _IDEOGRAPHS = re.compile(f"[{HAN}{KANA}]")
+_KANA = re.compile(f"[{KANA}]")
 _UNSPACED_LETTERS = re.compile(f"[{_UNSPACED_ALPHABETS}]")
 _UNSPACED = re.compile(f"[{HAN}{KANA}{_UNSPACED_ALPHABETS}]+\\W?")
 
@@ -33,6 +34,14 @@ def word_count(sentence: str) -> float:
     spaced = len(_UNSPACED.sub(" ", sentence).split())
     ideographs = len(_IDEOGRAPHS.findall(sentence))
     return max(1.0, spaced + ideographs / 1.5 + len(_UNSPACED_LETTERS.findall(sentence)) / 5)
+
+
+def fewest_words(sentence: str) -> float:
+    """As `word_count`, for Japanese at its wordiest. One word may be ten kana, or a single one."""
+    if sentence.isascii() or not (kana := len(_KANA.findall(sentence))):
+        return word_count(sentence)
+    ideographs = len(_IDEOGRAPHS.findall(sentence)) - kana
+    return max(1.0, len(_UNSPACED.sub(" ", sentence).split()) + ideographs / 2 + kana / 5)
 
 
 def base_language(code: str) -> str:

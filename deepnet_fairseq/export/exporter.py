@@ -96,7 +96,7 @@ class Exporter:
                 f"cannot use {self._path}: stock fairseq has no {flags}; export it with --format "
                 "ctranslate2 or huggingface"
             )
-        with staged(out) as partial, warnings.catch_warnings():
+        with staged(out, keeps_old=True) as partial, warnings.catch_warnings():
             # fairseq's stock attention gives torch a boolean mask beside an additive one.
             warnings.filterwarnings("ignore", "Support for mismatched key_padding_mask")
             write_checkpoint(folding.stock_checkpoint(self.saved.state, self.model), partial)

@@ -14,7 +14,7 @@ from ..corpus.binarize import binarize, piece_ids
 from ..corpus.datasets import BinarizedText
 from ..corpus.folder import DataFolder, is_training_set
 from ..corpus.workers import progress
-from ..errors import DataError
+from ..errors import ConfigError, DataError
 from ..files import crc32, require_unused, staged, write_text
 from .feeding import WINDOW_LINES
 from .pipeline import Pipeline
@@ -31,6 +31,8 @@ def distill(teacher: Pipeline, data: DataFolder, out: Path, keep_references: boo
     With `keep_references`, the original pairs follow the new ones.
     """
     require_unused(out)
+    if out.resolve().is_relative_to((raw := data.path / "raw").resolve()):
+        raise ConfigError(f"--out may not lie in {raw}, which is copied into it")
     pair, (source, target) = _fitting_pair(teacher, data), teacher.engine.languages
     if not (names := list(filter(is_training_set, data.manifest.pairs[pair]["splits"]))):
         raise DataError(f"{data.path} has no training set")
@@ -43,13 +45,14 @@ def distill(teacher: Pipeline, data: DataFolder, out: Path, keep_references: boo
             old = {c: BinarizedText(data.path / f"{name}.{pair}.{c}", words[c]) for c in words}
             size = len(old[source])
             _translate(teacher, old[source], windows / name)
-            # The sources are written anew too, as fairseq can't pair two of its binary formats.
             texts: dict[str, Iterable[str]] = {source: map(old[source].pieces, range(size))}
             texts[target] = _targets(windows / name, old[target])
             for code in words:
                 originals = map(old[code].pieces, range(size if keep_references else 0))
                 lines, total = chain(texts[code], originals), size * (1 + keep_references)
-                counts = binarize(lines, total, words[code], partial / old[code].prefix.name, 1)
+                prefix = partial / old[code].prefix.name
+                # In the format of the sets that are copied, as one --dataset-impl reads them all.
+                counts = binarize(lines, total, words[code], prefix, 1, old[code].format)
                 student.manifest.count(words, name, total, *counts)
         student.save_manifest()
     shutil.rmtree(work)
@@ -104,7 +107,9 @@ def _translate(teacher: Pipeline, sources: BinarizedText, folder: Path) -> None:
             if (folder / str(start)).exists():
                 bar.update(len(rows))
                 continue
-            lines = ((row + 1, piece_ids(sources.dictionary, sources.pieces(row))) for row in rows)
+            lines = (
+                (row + 1, [piece_ids(sources.dictionary, sources.pieces(row))]) for row in rows
+            )
             found = teacher.search(lines, 1, bar.update)
             # A translation that reaches the length cap loops or is cut, so it is left empty.
             texts = ("" if each.is_capped else each.best_pieces for each in found)

@@ -44,7 +44,7 @@ class FairseqEngine(Engine):
             saved = Checkpoint(path, overrides)
             if not all(f"{side.value}.embed_tokens.weight" in saved.weights for side in Side):
                 raise CheckpointError(f"cannot use {path}: it is not an encoder-decoder")
-            trained = saved.directions(data.path) or list(data.manifest.pairs)
+            trained = saved.directions(data.path) or data.manifest.directions
             if not all("-" in pair for pair in trained):
                 raise CheckpointError(f"cannot use {path}: {data.path} is a language model's data")
             asked = self.languages = source, target = direction(path, trained, asked)
@@ -81,6 +81,11 @@ class FairseqEngine(Engine):
         return self.max_target_positions if is_free else super().length_cap(sentence)
 
     def _search(self, sentences: list[Sentence], cap: int) -> list[list[Hypothesis]]:
+        shortest = min(len(sentence.ids) for sentence in sentences)
+        if self._generator.match_source_len and self._generator.min_len > shortest:
+            raise ConfigError(
+                f"--min-len contradicts --match-source-len on a source of {shortest} token(s)"
+            )
         tokens = [torch.tensor([*s.ids, self.source_dictionary.eos()]) for s in sentences]
         dataset = self._task.build_dataset_for_inference(tokens, [len(t) for t in tokens])
         sample = dataset.collater([dataset[index] for index in range(len(tokens))])

@@ -3,7 +3,7 @@
 import logging
 import math
 import statistics
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
@@ -12,12 +12,22 @@ from ..corpus.binarize import piece_ids
 from ..corpus.workers import batched
 from ..errors import DeepnetError, is_out_of_memory
 from .locating import StoredModel
+from .paragraphs import Paragraphs
 from .search import Decoding, Hypothesis, Languages, Sentence
 
 logger = logging.getLogger(__name__)
 
 # Room for the end-of-sentence token and a language tag.
 _RESERVED_POSITIONS = 2
+# What can go wrong with a line, in the words of the warning that counts such lines.
+_CAPPED = (
+    "reached the length cap, first line {}; if they are cut and not merely repeating, raise "
+    "--max-len-b"
+)
+_CUT_SHORT = (
+    "are far too short for their lines of several sentences, first line {}; add --split-sentences, "
+    "or split_sentences=True in Python"
+)
 
 
 Progress = Callable[[], object]
@@ -52,27 +62,36 @@ class Pipeline:
         )
         self._batch_size = decoding.batch_size
         self._longest = max(1, self.engine.max_source_positions - _RESERVED_POSITIONS)
-        self._translated = self._capped = self._first_capped = 0
+        self._paragraphs = Paragraphs(
+            self.engine.languages, model.data.manifest, decoding.tokenized
+        )
+        # The lines of this input, and of those before it.
+        self._translated = self._earlier = 0
+        self._faults: Counter[str] = Counter()
+        self._first_lines: dict[str, int] = {}
 
     def translate(
         self, lines: Sequence[tuple[int, str]], nbest: int, on_progress: Progress = lambda: None
     ) -> Iterator[list[Translation]]:
         """The `nbest` translations of each numbered line, in order."""
         self._decoding.require_nbest(nbest)
-        words = self.engine.source_dictionary
-        ids = ((number, piece_ids(words, self._source.encode(line))) for number, line in lines)
-        for (number, _), found in zip(lines, self.search(ids, nbest, on_progress), strict=True):
+        ids = [(number, self._sentences(line)) for number, line in lines]
+        results = zip(lines, ids, self.search(ids, nbest, on_progress), strict=True)
+        for (number, line), (_, sentences), found in results:
             self._translated += 1
+            lengths = sum(map(len, sentences)), sum(beam[0].length for beam in found.beams)
             if found.is_capped:
-                self._capped, self._first_capped = self._capped + 1, self._first_capped or number
+                self._note(_CAPPED, number)
+            elif len(sentences) == 1 and self._paragraphs.has_lost_sentences(line, *lengths):
+                self._note(_CUT_SHORT, number)
             ranks = [self._joined(rank) for rank in zip(*found.beams, strict=False)]
             yield ranks or [Translation("", 0.0)] * nbest
 
     def search(
-        self, lines: Iterable[tuple[int, list[int]]], nbest: int, on_progress: Progress
+        self, lines: Iterable[tuple[int, list[list[int]]]], nbest: int, on_progress: Progress
     ) -> Iterator[Found]:
-        """As `translate`, from ids to pieces. All lines are batched together, by length."""
-        parts_of_lines = [self._parts(ids, number) for number, ids in lines]
+        """As `translate`, from each sentence's ids to pieces. All are batched by length."""
+        parts_of_lines = [self._parts(sentences, number) for number, sentences in lines]
         parts = [part for parts in parts_of_lines for part in parts]
         found: list[list[Hypothesis]] = [[] for _ in parts]
         for index, hypotheses in self._generate(parts):
@@ -84,30 +103,36 @@ class Pipeline:
             caps = zip(beams, map(self.engine.length_cap, parts), strict=True)
             yield Found(beams, any(beam[0].length >= cap for beam, cap in caps))
 
-    def warn_of_capped(self) -> None:
-        """Once for all lines that were translated since the last call."""
-        if self._capped:
-            logger.warning(
-                f"{self._capped:,} of {self._translated:,} translations reached the length cap, "
-                f"first line {self._first_capped}; if they are cut and not merely repeating, raise "
-                "--max-len-b"
-            )
-        self._translated = self._capped = self._first_capped = 0
+    def end_input(self) -> None:
+        """Warn once for all its lines. The next input draws samples as if it followed this one."""
+        for fault, count in self._faults.items():
+            share = f"{count:,} of {self._translated:,} translations"
+            logger.warning(f"{share} {fault.format(self._first_lines[fault])}")
+        self._earlier, self._translated = self._earlier + self._translated, 0
+        self._faults, self._first_lines = Counter(), {}
+
+    def _note(self, fault: str, number: int) -> None:
+        self._faults[fault] += 1
+        self._first_lines.setdefault(fault, number)
+
+    def _sentences(self, line: str) -> list[list[int]]:
+        texts = self._paragraphs.split(line) if self._decoding.split_sentences else [line]
+        return [piece_ids(self.engine.source_dictionary, self._source.encode(t)) for t in texts]
 
     def _joined(self, parts: tuple[Hypothesis, ...]) -> Translation:
-        texts = (self._target.decode(part.pieces) for part in parts)
+        texts = [self._target.decode(part.pieces) for part in parts]
         score = statistics.fmean(part.score for part in parts) / math.log(2)
-        return Translation(" ".join(filter(None, texts)), score)
+        return Translation(self._paragraphs.join(texts), score)
 
-    def _parts(self, ids: list[int], number: int) -> list[Sentence]:
+    def _parts(self, sentences: list[list[int]], number: int) -> list[Sentence]:
         """As many as the model's length limit needs."""
-        parts = list(batched(ids, self._longest))
-        if len(parts) > 1:
+        parts = [part for ids in sentences for part in batched(ids, self._longest)]
+        if (longest := max(map(len, sentences), default=0)) > self._longest:
             logger.warning(
-                f"line {number} has {len(ids)} tokens, over the model's limit of "
+                f"line {number} has {longest} tokens, over the model's limit of "
                 f"{self._longest}, so it is translated in {len(parts)} parts"
             )
-        return [Sentence(part, (number, index)) for index, part in enumerate(parts)]
+        return [Sentence(part, (self._earlier + number, i)) for i, part in enumerate(parts)]
 
     def _generate(self, parts: list[Sentence]) -> Iterator[tuple[int, list[Hypothesis]]]:
         lengths = [len(part.ids) + 1 for part in parts]

@@ -3,6 +3,7 @@
 import logging
 import math
 from dataclasses import dataclass, field
+from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -46,6 +47,7 @@ class Decoding:
     batch_size: int = 64
     cpu: bool = False
     tokenized: bool = False
+    split_sentences: bool = False
     max_tokens: int | None = None
     max_len_a: float | None = None
     max_len_b: int | None = None
@@ -65,6 +67,8 @@ class Decoding:
                 logger.warning(f"{flag(name)} has no effect without {flag(needed)}")
         if not given.get("temperature", 1) > 0:
             raise ConfigError("--temperature must be above 0")
+        if (groups := given.get("diverse_beam_groups", 0)) > 0 and self.beam % groups:
+            raise ConfigError(f"--diverse-beam-groups {groups} does not divide --beam {self.beam}")
 
     def _require_in_range(self) -> None:
         """Values that come from Python have met no parser."""
@@ -72,9 +76,13 @@ class Decoding:
             value = getattr(self, name)
             if not (value is None and name == "max_tokens" or isinstance(value, int) and value > 0):
                 raise ConfigError(f"{name} must be a whole number of at least 1, not {value!r}")
+        if not _is_finite(self.lenpen):
+            raise ConfigError(f"lenpen must be a finite number, not {self.lenpen!r}")
         for name in ("max_len_a", "max_len_b"):
-            if not 0 <= (getattr(self, name) or 0) < math.inf:
-                raise ConfigError(f"{name} must be a number of at least 0")
+            if (value := getattr(self, name)) is not None and not (
+                _is_finite(value) and value >= 0
+            ):
+                raise ConfigError(f"{name} must be a number of at least 0, not {value!r}")
         if self.precision not in (None, *PRECISIONS):
             raise ConfigError(f"precision must be one of {', '.join(PRECISIONS)}")
         for name, value in self.fairseq_options.items():
@@ -83,6 +91,9 @@ class Decoding:
             kind = FAIRSEQ_OPTIONS[name]
             if not isinstance(value, int | float if kind is float else kind):
                 raise ConfigError(f"{name} must be of the type {kind.__name__}, unlike {value!r}")
+            # An infinite penalty forbids <unk>.
+            if kind is float and not _is_finite(value) and (name, value) != ("unkpen", math.inf):
+                raise ConfigError(f"{name} must be a finite number, not {value!r}")
 
     def require_nbest(self, count: int) -> None:
         """Refuse a number of translations that this search can't give for each line."""
@@ -97,6 +108,10 @@ class Decoding:
         if self.max_len_a is None and self.max_len_b is None:
             return max(fixed, 2 * source_length + 10)
         return max(1, int((self.max_len_a or 0) * source_length + fixed))
+
+
+def _is_finite(value: Any) -> bool:
+    return isinstance(value, Real) and math.isfinite(value)
 
 
 class Sentence(NamedTuple):

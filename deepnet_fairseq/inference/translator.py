@@ -1,15 +1,19 @@
 """The public way to translate from Python. `deepnet translate` and `distill` open models by it."""
 
 import os
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..errors import ConfigError
+from ..errors import ConfigError, DataError
 from ..models.user_code import load_user_dir
 from .locating import locate
 from .pipeline import Pipeline, Translation
 from .search import Decoding
+
+# Text that was decoded with errors="surrogateescape" has these, and no tokeniser takes them.
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 AnyPath = str | os.PathLike[str]
 
@@ -39,6 +43,7 @@ class Translator:
         precision: str | None = None,
         cpu: bool = False,
         already_tokenized: bool = False,
+        split_sentences: bool = False,
         user_dir: AnyPath | None = None,
         **fairseq_options: Any,
     ) -> None:
@@ -48,6 +53,7 @@ class Translator:
             batch_size=batch_size,
             cpu=cpu,
             tokenized=already_tokenized,
+            split_sentences=split_sentences,
             max_tokens=max_tokens,
             max_len_a=max_len_a,
             max_len_b=max_len_b,
@@ -84,6 +90,8 @@ class Translator:
         for number, line in lines:
             if not isinstance(line, str):
                 raise TypeError(f"sentence {number} is a {type(line).__name__}, and not a str")
+            if found := _SURROGATE.search(line):
+                raise DataError(f"sentence {number} has {found[0]!a}, which is half of a character")
         results = list(self._pipeline.translate(lines, n))
-        self._pipeline.warn_of_capped()
+        self._pipeline.end_input()
         return results

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from ..errors import DeepnetError
 from .plan import Plan
-from .records import StageRecord, keep_as_old, size_and_date
+from .records import StageRecord, size_and_date
 from .shell import Shell
 from .stage import Stage, require
 
@@ -61,5 +61,4 @@ class Average(Stage):
             raise DeepnetError(f"{folder} has no whole checkpoint; run the stage train")
         if len(inputs) < count:
             shell.note(f"only {len(inputs)} of {count} checkpoints exist")
-        keep_as_old(self.output)
         shell.call([*self.command, *map(str, inputs)])

@@ -1,6 +1,5 @@
 """A comparison: a list of runs under one budget, each in a folder of its own."""
 
-import json
 import logging
 import math
 import os
@@ -13,39 +12,25 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
+from ..checkpoints.run_folder import progress_of
 from ..corpus.folder import DataFolder
 from ..corpus.workers import available_cores
 from ..diagnostics import journal
 from ..errors import ConfigError, DataError, DivergenceError
-from ..files import locked, read_versioned, write_json
+from ..files import keep_as_old, locked, require_literal, write_json
 from ..training import flags as training_flags
-from .legacy.folders import is_first_comparison, keep_first_length_cap
-from .plan import Evaluation, Plan, checksum
-from .results import RESULT, TRANSLATIONS
+from .legacy.folders import is_first_comparison
+from .plan import Evaluation, Plan
+from .results import RESULT, TRANSLATIONS, Cell, read_results
 from .run import execute
 from .settings import visible_gpus
 from .shell import Shell
+from .terms import Terms
 from .words import flag_names, user_dir_flags
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 2
 _OWN_FLAGS = ("--arch", "-a", "--seed", "--save-dir", "--encoder-layers", "--decoder-layers")
-_BUDGET_FLAGS = ("--max-update", "--max-epoch", "--max-tokens", "--batch-size", "--update-freq")
-
-
-@dataclass(frozen=True)
-class Cell:
-    """One run of a comparison. `recipe` names a set of further flags."""
-
-    method: str
-    depth: str
-    recipe: str
-    seed: int
-
-    @property
-    def name(self) -> str:
-        return f"{self.method}.{self.depth}.{self.recipe}.{self.seed}"
 
 
 @dataclass(frozen=True)
@@ -63,25 +48,31 @@ class Comparison:
     def run(self, cells: Sequence[Cell], jobs: int) -> None:
         """Finish every cell that has no result yet."""
         data = self.data
-        if len(data.manifest.pairs) != 1:
-            raise DataError(f"{data.path} has several language pairs, and a comparison takes one")
+        if (count := len(data.manifest.pairs)) != 1:
+            raise DataError(f"{data.path} has {count} language pairs, and a comparison takes one")
         (pair,) = data.manifest.pairs
         if not (data.path / "raw" / f"{self.split}.{pair}.src").is_file():
             raise DataError(f"{data.path} has no split {self.split} to translate")
+        require_literal(self.folder.resolve())
+        terms = Terms(data, self.split, self.flags, self.recipes, self.decoding, self.length_cap)
         options = {cell: self._vetted(cell) for cell in cells}
+        for name, flags in self.recipes.items():
+            terms.require_shared_budget(name, flags)
         with locked(self.folder / "lock", f"another comparison still uses {self.folder}"):
-            rules = self._claim()
-            waiting = [cell for cell in cells if not (self.folder / cell.name / RESULT).exists()]
+            finished = set(map(Cell.of, read_results(self.folder, [])))
+            for cell in set(cells) - finished:
+                if (copy := self.folder / cell.name / RESULT).exists():
+                    raise DataError(f"{copy.parent} is a copy of another run; move it away")
+            rules = terms.claim(self.folder, finished)
+            finished -= self._reopen_stopped(finished, options[cells[0]])
+            waiting = [cell for cell in cells if cell not in finished]
             logger.info(f"{len(cells) - len(waiting)} of {len(cells)} runs are finished already")
             gpus = visible_gpus()
             plans = {cell: self._plan(cell, options[cell], rules, len(gpus)) for cell in waiting}
             _run_all(plans, jobs, gpus)
 
     def _flags(self, cell: Cell) -> list[str]:
-        encoder, decoder = cell.depth.split("-")
-        own = f"""--monitor-health --arch transformer_{cell.method} --seed {cell.seed}
-            --encoder-layers {encoder} --decoder-layers {decoder}"""
-        return [*own.split(), *self.flags, *self.recipes[cell.recipe]]
+        return [*cell.flags, *self.flags, *self.recipes[cell.recipe]]
 
     def _vetted(self, cell: Cell) -> Namespace:
         """The run's options. Mistakes in its flags show now, not hours later."""
@@ -90,35 +81,19 @@ class Comparison:
         args = training_flags.parse(self.data.path, self._flags(cell))
         if not args.max_update:
             raise ConfigError("the runs need one budget; give --max-update")
-        if flag_names(self.recipes[cell.recipe]) & set(_BUDGET_FLAGS):
-            raise ConfigError(f"the recipe {cell.recipe} changes the budget, which all runs share")
         return args
 
-    def _claim(self) -> dict[str, Any]:
-        """Refuse settings that differ from the folder's. Returns those that hold."""
-        path = self.folder / "settings.json"
-        wanted: dict[str, Any] = {
-            "data": self.data.manifest.without_raw_text(),
-            "raw text": checksum(*sorted(self.data.path.glob(f"raw/{self.split}.*"))),
-            "fairseq-train flags": shlex.join(self.flags),
-            "split": self.split,
-            "decoding flags": shlex.join(self.decoding),
-            "length cap": shlex.join(self.length_cap),
-            **{f"recipe {name}": shlex.join(flags) for name, flags in self.recipes.items()},
-        }
-        saved = json.loads(path.read_bytes()) if path.exists() else {"format": FORMAT_VERSION}
-        if is_first_comparison(saved):
-            keep_first_length_cap(saved, wanted)
-        elif path.exists():
-            read_versioned(path, FORMAT_VERSION, dict, DataError)
-        for name in saved.keys() & wanted.keys():
-            if saved[name] != wanted[name]:
-                raise ConfigError(
-                    f"the runs in {self.folder} differ in their {name}; give the same as in "
-                    f"{path}, or choose another --out"
-                )
-        write_json(path, saved | wanted)
-        return saved | wanted
+    def _reopen_stopped(self, finished: set[Cell], args: Namespace) -> set[Cell]:
+        """Earlier releases scored a run that its time limit had stopped."""
+        stopped = set()
+        for cell in finished if args.stop_time_hours > 0 else ():
+            if (saves := self.folder / cell.name / "checkpoints").is_dir() and progress_of(
+                saves
+            ).was_cut_short(args.max_update, args.max_epoch):
+                logger.warning(f"{cell.name} was stopped before its length, so it is not finished")
+                keep_as_old(saves.with_name(RESULT))
+                stopped.add(cell)
+        return stopped
 
     def _plan(self, cell: Cell, args: Namespace, rules: dict[str, Any], gpus: int) -> Plan:
         folder, flags = self.folder.resolve() / cell.name, self._flags(cell)
@@ -134,7 +109,7 @@ class Comparison:
         decoding = self.decoding + shlex.split(rules["length cap"]) + user_dir_flags(flags)
         (pair,) = self.data.manifest.pairs
         test = Evaluation(self.split, pair, folder / TRANSLATIONS, decoding, pair)
-        return Plan(folder, self.data.path, folder, train, args.max_update, [test])
+        return Plan(folder, self.data.path, folder, train, args.max_update, [test], args.max_epoch)
 
 
 def _run_all(plans: dict[Cell, Plan], jobs: int, gpus: list[str]) -> None:

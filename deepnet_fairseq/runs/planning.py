@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ..corpus.folder import DataFolder
 from ..errors import ConfigError
+from ..files import require_literal
 from .plan import Derivation, Evaluation, Plan, data_checksum
 from .settings import Settings
 from .training_flags import BUDGET, batch_flags, launcher, length_flags, method_flags, reverse
@@ -51,6 +52,7 @@ def plan_recipe(settings: Settings, root: Path, extra: Command, restart: bool = 
     """`extra` goes to fairseq-train."""
     folder, given = root / settings.model, settings.prepared_data
     data = Path(given).expanduser().resolve() if given else root / "data"
+    require_literal(data, folder)
     method, extra = method_flags(settings), [*settings.train_flags, *extra]
     own_code = user_dir_flags([*method, *extra])
     distill = _distill(settings, root, data, own_code) if settings.distill_from else None

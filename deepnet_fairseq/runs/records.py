@@ -55,9 +55,3 @@ class StageRecord:
 def size_and_date(path: Path) -> str:
     """A record's word for a file that is too large to read each time. Empty if it is gone."""
     return f"{path.stat().st_size} {path.stat().st_mtime_ns}" if path.exists() else ""
-
-
-def keep_as_old(*files: Path) -> None:
-    """Rename those that exist to *.old."""
-    for file in filter(Path.exists, files):
-        file.replace(f"{file}.old")

@@ -4,6 +4,7 @@ import json
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,31 @@ Result = dict[str, Any]
 
 RESULT, TRANSLATIONS = "result.json", "translations.txt"
 DEFAULT_RECIPE = "default"
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One run of a comparison. `recipe` names a set of further flags."""
+
+    method: str
+    depth: str
+    recipe: str
+    seed: int
+
+    @classmethod
+    def of(cls, result: Result) -> "Cell":
+        return cls(*(result[field.name] for field in fields(cls)))
+
+    @property
+    def name(self) -> str:
+        return f"{self.method}.{self.depth}.{self.recipe}.{self.seed}"
+
+    @property
+    def flags(self) -> list[str]:
+        """Those of fairseq-train that its name stands for, but for the recipe's."""
+        encoder, decoder = self.depth.split("-")
+        return f"""--monitor-health --arch transformer_{self.method} --seed {self.seed}
+            --encoder-layers {encoder} --decoder-layers {decoder}""".split()
 
 
 def means_over_languages(scores: dict[tuple[str, str], Result]) -> Iterator[str]:
@@ -34,12 +60,13 @@ def means_over_languages(scores: dict[tuple[str, str], Result]) -> Iterator[str]
 
 
 def read_results(folder: Path, methods: list[str]) -> list[Result]:
-    """Those of a comparison's finished runs, in the order of `methods`."""
+    """Those of a comparison's finished runs, in the order of `methods`. A copy is no run."""
     results = []
     for path in sorted(folder.glob(f"*/{RESULT}")):
         try:
-            results.append(json.loads(path.read_bytes()))
-        except ValueError:
+            result = json.loads(path.read_bytes())
+            results += [result] if Cell.of(result).name == path.parent.name else []
+        except (ValueError, KeyError, TypeError):
             raise DataError(f"{path} is damaged; delete it to score that run again") from None
     order = {name: index for index, name in enumerate(methods)}
     return sorted(results, key=lambda r: (order.get(r["method"], len(order)), r["seed"]))

@@ -12,7 +12,7 @@ from .plan import Plan, Planner
 from .preparing import Download, Prepare
 from .shell import Shell
 from .stage import Stage
-from .teaching import Derive, Distill
+from .teaching import Distill, Grow
 from .training import Train
 
 logger = logging.getLogger(__name__)
@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 STAGES: dict[str, Callable[[Plan], Iterable[Stage]]] = {
     "download": lambda plan: [Download(plan)] if plan.make_corpus or plan.downloads else [],
     "prepare": lambda plan: [Prepare(plan)],
-    "grow": lambda plan: [Derive(plan, plan.grow)] if plan.grow else [],
+    "grow": lambda plan: [Grow(plan, plan.grow)] if plan.grow else [],
     "distill": lambda plan: [Distill(plan, plan.distill)] if plan.distill else [],
     "train": lambda plan: [Train(plan)],
     "average": lambda plan: [Average(plan)],
@@ -29,6 +29,7 @@ STAGES: dict[str, Callable[[Plan], Iterable[Stage]]] = {
     "score": lambda plan: map(Score, translations(plan)),
 }
 _DATA_STAGES = ("download", "prepare")
+_MODEL_STAGES = ("grow", "distill", "train")
 # A killed run's commands take a moment to let go of its lock.
 _LOCK_SECONDS = 10
 
@@ -42,12 +43,14 @@ def execute(planner: Planner, names: Collection[str], shell: Shell | None) -> Sc
     for name in STAGES:
         if name not in names or (name in _DATA_STAGES and plan.is_prepared):
             continue
-        if name == "translate" and Train(plan).has_other_settings():
-            logger.warning(f"{plan.folder} was trained with other settings than these")
+        if name == "translate":
+            _warn_of_training(Train(plan))
         if shell is None:
             for stage in STAGES[name](plan):
                 print(stage.command_line())
             continue
+        if name in _MODEL_STAGES[:-1] and STAGES[name](plan):
+            _refuse_conflicts(planner(), [n for n in _MODEL_STAGES if n in names])
         with _lock(plan, name) if plan.is_first_node else nullcontext():
             for stage in STAGES[name](plan):
                 stage.run(shell)
@@ -56,6 +59,20 @@ def execute(planner: Planner, names: Collection[str], shell: Shell | None) -> Sc
         if name in _DATA_STAGES:
             plan = planner()
     return scores
+
+
+def _refuse_conflicts(plan: Plan, names: list[str]) -> None:
+    """This takes a plan of its own, as one keeps the checksums of files that are yet to be made."""
+    for name in names:
+        for stage in STAGES[name](plan):
+            stage.refuse_conflicts()
+
+
+def _warn_of_training(training: Train) -> None:
+    if training.has_other_settings():
+        logger.warning(f"{training.plan.folder} was trained with other settings than these")
+    elif training.is_under_way():
+        logger.warning(f"the training of {training.plan.folder} has not finished")
 
 
 def _lock(plan: Plan, name: str) -> AbstractContextManager[None]:

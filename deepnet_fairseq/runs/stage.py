@@ -42,6 +42,9 @@ class Stage:
         files = [self.output, *(self.output / part for part in self._parts)]
         return not (self.record.matches() and all(map(Path.exists, files)))
 
+    def refuse_conflicts(self) -> None:
+        """Raise now what `run` would, before an earlier stage has changed anything."""
+
     def run(self, shell: Shell) -> None:
         """Make the output if it is stale. A kill at any point leaves it stale or whole."""
         self._check_inputs(shell)
@@ -65,19 +68,22 @@ class Stage:
 
     def _claim(self, record: StageRecord, folder: Path, shell: Shell) -> None:
         """Data or checkpoints of other settings are never deleted. --restart renames them."""
+        self._require_claimable(record, folder)
         if record.contradicts(folder):
-            if self.plan.restart:
-                aside = tempfile.mkdtemp(prefix=f"{folder.name}.old-", dir=folder.parent)
-                shell.note(f"moved the old {folder} to {folder.replace(aside)}")
-            elif record.file.exists():
-                raise DeepnetError(
-                    f"{folder} was made with other settings or data (-) than these (+):\n"
-                    f"{record.difference()}\n"
-                    "Add --restart to set it aside, or choose another --dir."
-                )
-            else:
-                raise DeepnetError(f"`deepnet run` didn't make {folder}; choose another --dir")
+            aside = tempfile.mkdtemp(prefix=f"{folder.name}.old-", dir=folder.parent)
+            shell.note(f"moved the old {folder} to {folder.replace(aside)}")
         record.write()
+
+    def _require_claimable(self, record: StageRecord, folder: Path) -> None:
+        if self.plan.restart or not record.contradicts(folder):
+            return
+        if not record.file.exists():
+            raise DeepnetError(f"`deepnet run` didn't make {folder}; choose another --dir")
+        raise DeepnetError(
+            f"{folder} was made with other settings or data (-) than these (+):\n"
+            f"{record.difference()}\n"
+            "Add --restart to set it aside, or choose another --dir."
+        )
 
 
 def require(path: Path, stage: str) -> None:

@@ -12,8 +12,8 @@ from .shell import Shell
 from .stage import Stage, require
 
 
-class Derive(Stage):
-    """A command on a trained model. As it is, this is the stage `grow`."""
+class _Derive(Stage):
+    """A command on a trained model."""
 
     def __init__(self, plan: Plan, derivation: Derivation) -> None:
         super().__init__(plan, derivation.command, derivation.output)
@@ -35,6 +35,9 @@ class Derive(Stage):
         return []
 
     def _check_inputs(self, shell: Shell) -> None:
+        self.refuse_conflicts()
+
+    def refuse_conflicts(self) -> None:
         if not self._model.is_file() and self.is_stale():
             raise DeepnetError(
                 f"there is no {self._model}; run the recipe with that MODEL first, or give the "
@@ -42,11 +45,24 @@ class Derive(Stage):
             )
 
 
-class Distill(Derive):
+class Grow(_Derive):
+    """The student's checkpoints belong to the start that they were trained from."""
+
+    def refuse_conflicts(self) -> None:
+        super().refuse_conflicts()
+        if self.record.file.exists():
+            self._require_claimable(self.record, self.plan.checkpoints)
+
+
+class Distill(_Derive):
     """All students of one teacher share the data that it has translated."""
 
     def _data_checksums(self) -> list[str]:
         return content_checksums(self.plan.data)
+
+    def refuse_conflicts(self) -> None:
+        super().refuse_conflicts()
+        self._require_claimable(self.record, self.output)
 
     def run(self, shell: Shell) -> None:
         require(self.plan.data / MANIFEST, "prepare")

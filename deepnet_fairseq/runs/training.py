@@ -1,16 +1,23 @@
 """A run's stage `train`."""
 
 import logging
+from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from ..corpus.folder import MANIFEST
 from ..diagnostics import journal
 from ..errors import DeepnetError, DivergenceError
+from ..files import keep_as_old
 from .plan import Plan, data_checksum
-from .records import StageRecord, keep_as_old
+from .records import StageRecord
 from .shell import Shell
 from .stage import Stage, require
-from .teaching import Derive, Distill
-from .training_flags import without_speed_options
+from .teaching import Distill, Grow
+from .training_flags import TIME_LIMIT, without_speed_options
+from .words import Command, flag_names, split_flags
+
+if TYPE_CHECKING:
+    from ..checkpoints.run_folder import Progress
 
 logger = logging.getLogger(__name__)
 
@@ -37,6 +44,9 @@ class Train(Stage):
     def has_other_settings(self) -> bool:
         return bool(self.plan.identity) and self._settings.contradicts(self.plan.checkpoints)
 
+    def is_under_way(self) -> bool:
+        return self.plan.last_checkpoint.exists() and not self.record.file.exists()
+
     def was_on_other_data(self) -> bool:
         return self._has_other_content() or not self._data().matches()
 
@@ -50,6 +60,20 @@ class Train(Stage):
         has_any = any(self.plan.checkpoints.glob("*"))
         return self.has_other_settings() or (has_any and self._has_other_content())
 
+    def is_stale(self) -> bool:
+        # Earlier releases recorded a training as done when its time limit had stopped it.
+        had_limit = TIME_LIMIT in flag_names(self.record.saved())
+        return super().is_stale() or (had_limit and self._was_cut_short())
+
+    def _was_cut_short(self) -> bool:
+        return self._progress().was_cut_short(self.plan.max_update, self.plan.max_epoch)
+
+    def refuse_conflicts(self) -> None:
+        if self.plan.identity:
+            self._require_claimable(self._settings, self.plan.checkpoints)
+        if self._has_other_content():
+            self._require_claimable(self._content(), self.plan.checkpoints)
+
     def run(self, shell: Shell) -> None:
         self._require_data_and_teachers()
         if self.plan.is_first_node:
@@ -57,12 +81,12 @@ class Train(Stage):
             super().run(shell)
         # Only the first node keeps records. The others must come to its decision without it.
         elif self._has_other_checkpoints() or (self.is_stale() and not self._is_finished()):
-            shell.call(self.command)
+            shell.call(self._resuming_command())
 
     def _require_data_and_teachers(self) -> None:
         plan = self.plan
         require(plan.data / MANIFEST, "prepare")
-        for name, kind, given in (("grow", Derive, plan.grow), ("distill", Distill, plan.distill)):
+        for name, kind, given in (("grow", Grow, plan.grow), ("distill", Distill, plan.distill)):
             if given:
                 require(given.output, name)
                 if kind(plan, given).is_stale():
@@ -86,10 +110,9 @@ class Train(Stage):
         plan = self.plan
         for record in plan.folder.glob("*.done"):
             record.unlink()
-        if plan.average:
-            keep_as_old(plan.model)
-        for output in {*plan.folder.glob("*.hyp"), *(test.output for test in plan.evaluations)}:
-            keep_as_old(output, output.with_suffix(".score"), output.with_suffix(".json"))
+        outputs = {*plan.folder.glob("*.hyp"), *(test.output for test in plan.evaluations)}
+        scores = (output.with_suffix(end) for output in outputs for end in (".score", ".json"))
+        keep_as_old(*([plan.model] if plan.average else []), *outputs, *scores)
 
     def _make(self, shell: Shell) -> None:
         from ..checkpoints import run_folder  # It loads torch, which a dry run doesn't need.
@@ -102,14 +125,32 @@ class Train(Stage):
             self._call_fairseq(shell)
         if plan.monitor_may_stop and (stopped := plan.checkpoints / journal.STOPPED).is_file():
             raise DeepnetError(f"the monitor stopped this run:\n{stopped.read_text().strip()}")
+        if self._time_limit and self._was_cut_short():
+            raise DeepnetError(
+                f"{TIME_LIMIT} stopped {plan.folder} at update {self._progress().updates}, before "
+                "its length; give the same command again to train on"
+            )
         if plan.average:
             run_folder.newest(plan.checkpoints, plan.average, delete_older=True)
+
+    @property
+    def _time_limit(self) -> float:
+        """In hours, or 0. fairseq itself refuses a value that is no number."""
+        with suppress(TypeError, ValueError):
+            return max(0, float(split_flags(self.command, TIME_LIMIT, "?")[0].get(TIME_LIMIT, 0)))
+        return 0
+
+    def _resuming_command(self) -> Command:
+        """fairseq's limit counts the earlier calls too, so it would stop after one update."""
+        if self._time_limit and (spent := self._progress().hours):
+            return [*self.command, TIME_LIMIT, str(spent + self._time_limit)]
+        return self.command
 
     def _call_fairseq(self, shell: Shell) -> None:
         events = self.plan.checkpoints / journal.JOURNAL
         start = events.stat().st_size if events.exists() else 0
         try:
-            shell.call(self.command, log=self.plan.folder / "train.log")
+            shell.call(self._resuming_command(), log=self.plan.folder / "train.log")
         except DeepnetError:
             for entry in journal.read(events, start):
                 if entry["event"] == journal.DIVERGED:
@@ -121,10 +162,13 @@ class Train(Stage):
 
     def _is_finished(self) -> bool:
         """By the checkpoints. fairseq would add an update to a run that resumes at its limit."""
-        from ..checkpoints.run_folder import updates_done
+        plan, progress = self.plan, self._progress()
+        if (done := progress.updates) > (limit := plan.max_update) > 0:
+            logger.warning(f"{plan.checkpoints} is at update {done}, already past {limit}")
+        return progress.reaches(plan.max_update, plan.max_epoch)
 
-        limit, folder = self.plan.max_update, self.plan.checkpoints
-        done = updates_done(folder) if limit and folder.is_dir() else 0
-        if done > limit:
-            logger.warning(f"{folder} is at update {done}, already past {limit}")
-        return done >= limit > 0
+    def _progress(self) -> "Progress":
+        from ..checkpoints.run_folder import Progress, progress_of
+
+        folder = self.plan.checkpoints
+        return progress_of(folder) if folder.is_dir() else Progress()

@@ -9,9 +9,10 @@ from .settings import Settings, gpus_have_bfloat16
 from .words import Command, flag_names, split_flags
 
 _PRECISIONS = "--packed --bf16-autocast --amp --fp16 --memory-efficient-fp16"
-# These change only speed, memory or rounding. The second kind may take a value.
+TIME_LIMIT = "--stop-time-hours"
+# These change only speed, memory, rounding or when a call ends. The second kind may take a value.
 _SPEED_SWITCHES = {*_PRECISIONS.split(), "--checkpoint-activations", "--fp16-no-flatten-grads"}
-_SPEED_OPTIONS = ("--fp16-init-scale", "--compile-layers")
+_SPEED_OPTIONS = ("--fp16-init-scale", "--compile-layers", TIME_LIMIT)
 # In a training's record, this word follows the last flag.
 BUDGET = "tokens-per-update"
 _NEED_FP16 = "--cpu-offload --fp32-reduce-scatter"

@@ -10,12 +10,13 @@ from fairseq import options
 from fairseq.models import ARCH_MODEL_REGISTRY, MODEL_DATACLASS_REGISTRY
 
 from ..errors import ConfigError
+from ..files import require_literal
 from ..models import DeepModel
 from ..models.stacks import sides
 
 
-def parse(data: Path, flags: Sequence[str]) -> argparse.Namespace:
-    """As `fairseq-train` reads them, for one of our architectures."""
+def read_known(data: Path, flags: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
+    """The options as `fairseq-train` reads them, whatever their spelling, and unknown flags."""
 
     def refuse(message: str) -> NoReturn:
         raise ConfigError(re.sub(r" \(choose from .{200,}\)$", "", message))
@@ -24,8 +25,17 @@ def parse(data: Path, flags: Sequence[str]) -> argparse.Namespace:
     parser.error = refuse
     if not any(word.partition("=")[0] in ("--arch", "-a") for word in flags):
         raise ConfigError("the flags for fairseq-train need an --arch")
+    require_literal(data)
     # Other commands take fairseq's flags after a `--`, behind which its parser would see none.
-    args = options.parse_args_and_arch(parser, [str(data), *(f for f in flags if f != "--")])
+    words = [str(data), *(flag for flag in flags if flag != "--")]
+    return options.parse_args_and_arch(parser, words, parse_known=True)
+
+
+def parse(data: Path, flags: Sequence[str]) -> argparse.Namespace:
+    """As `read_known`, for a whole training of one of our architectures."""
+    args, unknown = read_known(data, flags)
+    if unknown:
+        raise ConfigError(f"unrecognized arguments: {' '.join(unknown)}")
     if not issubclass(ARCH_MODEL_REGISTRY[args.arch], DeepModel):
         raise ConfigError(f"--arch {args.arch} is not one of deepnet_fairseq's")
     if args.max_tokens is None and args.batch_size is None:

@@ -87,3 +87,28 @@ def test_a_link_to_the_checkpoint_is_never_replaced(trained, tmp_path):
     for link in ("soft", "hard"):
         line = refusal("deepnet grow in.pt --encoder-layers 3 --out", link, cwd=tmp_path)
         assert "would replace the input in.pt" in line
+
+
+def test_a_depth_that_no_memory_holds_is_refused_at_once(trained, tmp_path):
+    command = "deepnet grow", trained / "checkpoint_last.pt", "--out out --encoder-layers"
+    assert "GB, and this machine has" in refusal(*command, "99999999999", cwd=tmp_path)
+
+
+def test_each_command_that_writes_a_checkpoint_sets_the_earlier_one_aside(data, trained, tmp_path):
+    last, out = trained / "checkpoint_last.pt", tmp_path / "out.pt"
+    out.write_text("mine")
+    written = [out.read_bytes()]
+    for command in (
+        ("grow", last, "--encoder-layers 3"),
+        ("export", last, "--format fairseq --data", data),
+        ("average --inputs", last),
+    ):
+        assert "kept as out.pt.old" in run("deepnet", *command, "--out", out).stderr
+        written.append(out.read_bytes())
+    # The same again loses nothing, and a refusal moves nothing.
+    assert "kept as" not in run("deepnet", *command, "--out", out).stderr
+    refusal("deepnet grow", last, "--encoder-layers 2 --out", out)
+    names = ["out.pt.old.1", "out.pt.old.2", "out.pt.old", "out.pt"]
+    assert {p.name: p.read_bytes() for p in tmp_path.iterdir()} == dict(
+        zip(names, written, strict=True)
+    )

@@ -2,7 +2,7 @@ import json
 import shutil
 
 import pytest
-from support.commands import TRAINING, generate, refusal, run, tagged, train
+from support.commands import TRAINING, assert_same_weights, generate, refusal, run, tagged, train
 from support.corpus import lines, pairs, write_pair
 from support.own_data import (
     ROWS,
@@ -196,10 +196,12 @@ def test_a_model_for_each_language_on_tokenised_text_in_the_older_binary_format(
     assert DataFolder.open(data).segmenter("de").encode(ROWS[0][1]) == segments[1](ROWS[0][1])
     # fairseq reads that older format in another way.
     model, flags = tmp_path / "checkpoint_last.pt", "--ignore-unused-valid-subsets --monitor-health"
-    train(data, tmp_path, flags, "--dataset-impl lazy")
+    train(data, tmp_path, flags)
     run("deepnet check", model, "--data", data)
     run("deepnet distill", model, "--data bin --beam 1 --max-len-b 2 --out taught", cwd=tmp_path)
-    train(tmp_path / "taught", tmp_path / "student", flags)
+    for student, way in (("cached", ""), ("lazy", "--dataset-impl lazy")):
+        train(tmp_path / "taught", tmp_path / student, flags, way)
+    assert_same_weights(*(tmp_path / student / model.name for student in ("cached", "lazy")))
 
 
 def test_a_vocabulary_threshold_another_tokeniser_and_truecasing_draw_warnings(tmp_path):

@@ -272,3 +272,20 @@ def test_sentencepiece_learns_from_every_line_and_keeps_its_own_symbols_as_text(
     assert sizes["train"]["unknown"] == [0, 0]
     learned = SentencePiece.rules(tmp_path / "out/sentencepiece.en.model")
     assert {"д", "<", "Ω"} <= {rule.split()[0] for rule in learned}
+
+
+def test_short_japanese_pairs_are_kept_and_lopsided_ones_are_not(tmp_path):
+    kept = [
+        ("Thanks.", "ありがとうございます。"),
+        ("Bookmarks", "ブックマーク"),
+        ("Sorry.", "申し訳ありません。"),
+    ]
+    kept += [("It is up to you.", "任せる。")]
+    lopsided = [
+        ("Yes.", "今日は電車が遅れているので、会議には間に合いません。"),
+        ("a b c d e f g", "はい"),
+    ]
+    write_pair(tmp_path / "train", kept + lopsided, ("en", "ja"))
+    run("deepnet prepare -s en -t ja --train train --vocab-size 80 --out data", cwd=tmp_path)
+    counts = json.loads((tmp_path / "data/deepnet.json").read_text())["pairs"]["en-ja"]["cleaning"]
+    assert (counts["kept"], counts["ratio"]) == (4, 2)

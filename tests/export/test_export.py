@@ -139,3 +139,54 @@ def test_a_failed_model_without_a_journal_is_exported_with_a_warning(kind, data,
     assert "warning: " not in healthy
     assert "is a failed model: collapsed encoder" in collapsed
     assert (tmp_path / "collapsed").exists()
+
+
+def test_equal_weights_are_stored_once_as_ctranslate2_itself_would(
+    data, model_with, tmp_path, monkeypatch
+):
+    from deepnet_fairseq.export import ctranslate2
+
+    model = Exporter(model_with("--share-all-embeddings"), data, "valid").model
+    ctranslate2.write(model, tmp_path / "ours", None)
+    monkeypatch.delattr(ctranslate2._TransformerSpec, "_alias_variables")
+    ctranslate2.write(model, tmp_path / "theirs", None)
+    assert (tmp_path / "ours/model.bin").read_bytes() == (
+        tmp_path / "theirs/model.bin"
+    ).read_bytes()
+
+
+def test_a_dictionary_that_overwrites_symbols_is_exported(data, text, tmp_path):
+    from deepnet_fairseq import Translator
+
+    entries = (data / "dict.en.txt").read_text().splitlines()
+    again = [f"{entry} #fairseq:overwrite" for entry in ("<unk> 1", "</s> 1", entries[0])]
+    (tmp_path / "dict").write_text("\n".join([*again[:2], "<blank> 1", *entries, again[2]]))
+    sets = "--train", text / "train", "--valid", text / "valid"
+    model = "--subword-model", data / "sentencepiece.bpe.model"
+    run("deepnet prepare -s en -t de --dictionary dict --out data", *sets, *model, cwd=tmp_path)
+    train(tmp_path / "data", tmp_path, "--max-update 60 --lr 1e-2 --save-interval 9")
+    opening = tmp_path / "checkpoint_last.pt", tmp_path / "data"
+    sources = (text / "test.en").read_text().splitlines()
+    wanted = Translator(*opening, beam=1, max_len_b=9).translate(sources)
+    assert all(translation.endswith(".") for translation in wanted)
+    exporter = Exporter(*opening, "valid")
+    exporter.to_ctranslate2(tmp_path / "served", None)
+    exporter.to_huggingface(tmp_path / "hub")
+    for folder in ("served", "hub"):
+        assert Translator(tmp_path / folder, beam=1, max_len_b=9).translate(sources) == wanted
+
+
+@pytest.mark.parametrize("kind", ["fairseq", "ctranslate2", "huggingface"])
+def test_a_full_disk_is_one_line_and_leaves_nothing(kind, data, trained, tmp_path):
+    import resource
+
+    exporter = Exporter(trained / "checkpoint_last.pt", data, "valid")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    arguments = [None] if kind == "ctranslate2" else []
+    with pytest.raises((CheckpointError, OSError), match="too large"):
+        try:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
+            getattr(exporter, f"to_{kind}")(tmp_path / "out", *arguments)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not list(tmp_path.iterdir())

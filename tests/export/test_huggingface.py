@@ -1,13 +1,14 @@
 """The models of Hugging Face exports, their checks, and the engine that serves them."""
 
 import json
+import re
 import shutil
 import sys
 from pathlib import Path
 
 import pytest
 import torch
-from support.commands import refusal, run, run_fresh, train
+from support.commands import ROOT, refusal, run, run_fresh, train
 from support.huggingface import (
     FORMATS,
     LAST,
@@ -60,7 +61,7 @@ def shipped(exports):
 def test_the_cards_code_translates_without_fairseq(data, trained, stock, shipped, exports):
     assert classes(stock) == ("fsmt", "MarianTokenizer")
     assert classes(shipped) == ("deepnet", "DeepnetTokenizer")
-    assert not list(stock.glob("*.py")) and "trust_remote_code" not in card_code(stock)
+    assert "trust_remote_code" not in card_code(stock)
     (exports / "elsewhere.py").write_text(ELSEWHERE)
     arguments = Path(sys.executable), "elsewhere.py", repr(json.dumps(TEXTS)), "stock shipped"
     first, second = map(json.loads, run_fresh(*arguments, cwd=exports).stdout.splitlines())
@@ -74,6 +75,15 @@ def test_translator_and_the_command_take_both_kinds_of_folder(data, trained, sto
     assert Translator(stock).translate(TEXTS) == translations(trained / LAST, data, TEXTS)
     printed = run("deepnet translate", shipped, stdin="\n".join(TEXTS[:3])).stdout
     assert printed.splitlines() == translations(*sample("v1/dlcl"), TEXTS[:3])
+
+
+def test_the_manuals_code_translates_and_trains(stock, tmp_path, monkeypatch):
+    blocks = re.findall("```python(.*?)```", (ROOT / "docs/exporting.md").read_text(), re.S)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "model").symlink_to(stock)
+    exec("".join(blocks[:2]), {})
+    weights = [(tmp_path / name / "model.safetensors").read_bytes() for name in ("model", "tuned")]
+    assert weights[0] != weights[1] and len(weights[0]) == len(weights[1])
 
 
 def test_the_command_exports_a_users_scheme_where_it_folds(data, tmp_path):
@@ -169,6 +179,27 @@ def _swap_ids(patch):
     patch.setattr(tokenizing, "write_json", swapped)
 
 
+def _misplace_a_rare_piece(patch):
+    """The dictionary's filler is in no sentence, and no text is segmented into it."""
+    from deepnet_fairseq.export.huggingface import tokenizing
+
+    def renamed(dictionary, names=tokenizing.token_names):
+        return [name.replace("madeupword0000", "other") for name in names(dictionary)]
+
+    patch.setattr(tokenizing, "token_names", renamed)
+
+
+def _feed_the_labels_unshifted(patch):
+    from deepnet_fairseq.export.huggingface import writing
+
+    def ship(module, folder, ship=writing.ship):
+        ship(module, folder)
+        code = folder / "labels.py"
+        code.write_text(code.read_text().replace("(1, -1)", "(0, 0)"))
+
+    patch.setattr(writing, "ship", ship)
+
+
 def _join_wrongly(patch):
     from transformers import PreTrainedTokenizer
 
@@ -190,6 +221,8 @@ def _search_with(**wrong):
     [
         (_lose_alpha, "its logits differ"),
         (_swap_ids, "gives other ids"),
+        (_misplace_a_rare_piece, "gives other ids for the pieces"),
+        (_feed_the_labels_unshifted, "its loss differs"),
         (_join_wrongly, "decodes the ids"),
         (_search_with(max_length=3), "greedy translations are the same"),
         (_search_with(length_penalty=30.0), "beam translations are the same"),

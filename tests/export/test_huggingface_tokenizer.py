@@ -1,5 +1,6 @@
 """The tokenisers of Hugging Face exports."""
 
+import json
 import random
 import re
 
@@ -40,6 +41,10 @@ def test_adopted_data_that_was_tokenised_before_sentencepiece_brings_our_tokenis
 def test_a_multilingual_model_keeps_its_tags(prepared, tokenizer, tmp_path):
     for pair in (("en", "de"), ("en", "zh")):
         write_pair(tmp_path / "-".join(pair), pairs(300, pair), pair)
+    # No subword model joins these letters to the languages' codes, which become pieces.
+    with (tmp_path / "en-de.en").open("a") as source, (tmp_path / "en-de.de").open("a") as target:
+        source.write("бde гde дde жzh лzh пzh\n")
+        target.write("фde цde чde шzh щzh яzh\n")
     data, flags = tmp_path / "data", "--lang-pairs en-de en-zh --hold-out-valid 3 --lowercase"
     run("deepnet prepare", flags, prepared, "--train", tmp_path / "{pair}", "--out", data)
     train(
@@ -48,6 +53,8 @@ def test_a_multilingual_model_keeps_its_tags(prepared, tokenizer, tmp_path):
     )
     folder = export(tmp_path / LAST, data, tmp_path / "out")
     assert classes(folder) == ("fsmt", tokenizer)
+    vocabulary = json.loads((folder / "vocab.json").read_text())
+    assert {"de", "zh", ">>de<<", ">>zh<<"} <= vocabulary.keys()
     for target in ("de", "zh"):
         code = re.sub(r"\bde\b", target, card_code(folder)).replace("Your text.", "Two six.")
         exec(code.replace("print(", "found = ("), names := {})

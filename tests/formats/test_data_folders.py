@@ -1,4 +1,4 @@
-"""Data folders of format 2, and the format 1 that the others keep."""
+"""Data folders of formats 2 and 3, and the format 1 that the others keep."""
 
 import json
 import shutil
@@ -15,7 +15,7 @@ ADOPTED = HERE / "v2/adopted"
 
 
 @pytest.mark.quick
-@pytest.mark.parametrize("name", ["v1/sentencepiece", "v1/subword-nmt", "v2/adopted"])
+@pytest.mark.parametrize("name", ["v1/sentencepiece", "v1/subword-nmt", "v2/adopted", "v3/words"])
 def test_a_manifest_is_saved_as_it_was_read(name, tmp_path):
     manifest = DataFolder.open(HERE / name).manifest
     DataFolder(tmp_path, manifest).save_manifest()
@@ -36,3 +36,11 @@ def test_an_adopted_sample_can_be_adopted_again(tmp_path):
     data = shutil.copytree(ADOPTED, tmp_path / "data")
     run("deepnet adopt", data, "--subword-model", data / "bpecodes")
     assert contents(data) == contents(ADOPTED)
+
+
+@pytest.mark.quick
+def test_a_sample_of_whole_words_splits_text_as_it_did():
+    assert (
+        DataFolder.open(HERE / "v3/words").segmenter("de").encode("Zwei, sechs.")
+        == "zwei , sechs ."
+    )

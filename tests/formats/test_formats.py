@@ -80,6 +80,7 @@ def test_a_single_stack_has_the_loss_that_it_had(path):
 
 @pytest.mark.parametrize("path", EXPORTS, ids=lambda path: path.parent.parent.name)
 def test_an_export_translates_as_its_checkpoint_did(path):
-    then = json.loads((path.parent.parent / "deepnorm.json").read_text())
+    # Each was made from the newest checkpoint among the samples of its time.
+    then = json.loads(max(p for p in HERE.glob("*/deepnorm.json") if p.parent < path).read_text())
     translation = run(TRANSLATE, path.parent, stdin="two six.").stdout
     assert translation == then["translation"]

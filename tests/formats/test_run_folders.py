@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 from support.commands import ROOT, load, refusal, run
 
-from deepnet_fairseq.runs.comparison import FORMAT_VERSION
 from deepnet_fairseq.runs.planning import plan_recipe
 from deepnet_fairseq.runs.recipe import Recipe, find_recipe
+from deepnet_fairseq.runs.terms import FORMAT_VERSION
 
 HERE = Path(__file__).parent
 UNDISTURBED = json.loads((HERE / "v1/stopped/undisturbed.json").read_text())
@@ -88,8 +88,9 @@ def test_a_comparison_is_finished_under_the_rules_that_it_began_with(stopped):
     assert result["source_gain"] == pytest.approx(UNDISTURBED["grid"]["source_gain"], abs=0.1)
 
 
-def test_a_comparison_of_the_current_format_opens_and_a_newer_one_does_not(stopped):
-    settings = shutil.copy(HERE / f"v{FORMAT_VERSION}/grid/settings.json", stopped / "grid")
+@pytest.mark.parametrize("version", range(2, FORMAT_VERSION + 1))
+def test_a_comparison_of_a_later_format_opens_and_an_unknown_one_does_not(version, stopped):
+    settings = shutil.copy(HERE / f"v{version}/grid/settings.json", stopped / "grid")
     assert "| prenorm | 9.4" in run(GRID, "--methods prenorm", cwd=stopped).stdout
     Path(settings).write_text(json.dumps({"format": FORMAT_VERSION + 1}))
     assert "upgrade" in refusal(GRID, cwd=stopped)

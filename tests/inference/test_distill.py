@@ -96,3 +96,9 @@ def test_an_export_teaches_only_data_of_its_own_vocabulary_and_pair(data, traine
     assert found[len(references) :] == references
     assert sentences(tmp_path / "out", "en") == sentences(data, "en") * 2
     assert sum(ours == theirs for ours, theirs in zip(found, references, strict=False)) > 300
+
+
+def test_the_output_may_not_lie_in_what_is_copied_into_it(data, trained, tmp_path):
+    copy = shutil.copytree(data, tmp_path / "data")
+    line = refusal("deepnet distill", trained, "--data", copy, "--out", copy / "raw/x")
+    assert "may not lie in" in line and not list(copy.glob("raw/*x*"))

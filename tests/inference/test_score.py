@@ -2,11 +2,13 @@ import json
 
 import pytest
 import sacrebleu
-from support.commands import refusal, run
+from support.commands import ROOT, refusal, run
 from support.corpus import lines, pairs, sgml
 from support.formats import ROWS, WRITERS, content_of, delimited, wmt_xml
 
 from deepnet_fairseq.inference.score import paper_tokens
+
+SAMPLE = ROOT / "tests/formats/v1/sentencepiece"
 
 
 @pytest.fixture
@@ -160,3 +162,28 @@ def test_mistakes(tmp_path):
         "two --ref two --columns 2": "has 1 column(s), and --columns asks for column 2",
     }.items():
         assert cause in refusal("deepnet score", arguments, cwd=tmp_path)
+
+
+def test_lists_of_references_may_be_uneven_or_hold_objects(tmp_path):
+    outputs = ["Die Brücke ist heute zu.", "Wir haben frisches Brot gekauft.", "Ja."]
+    references = [
+        ["Die Brücke ist heute gesperrt."],
+        ["Wir kauften Brot.", outputs[1]],
+        ["Ja, gut."],
+    ]
+    rows = [
+        {"source": "A text.", "references": texts, "targets": [{"text": t} for t in texts[::-1]]}
+        for texts in references
+    ]
+    (tmp_path / "ref.jsonl").write_text(lines(map(json.dumps, rows)))
+    (tmp_path / "hyp").write_text(lines(outputs))
+
+    def bleu(*flags):
+        printed = run("deepnet score hyp --json --ref ref.jsonl", *flags, cwd=tmp_path).stdout
+        return json.loads(printed)["systems"][0]["scores"]["BLEU"]["score"]
+
+    first, last = ([texts[place] for texts in references] for place in (0, -1))
+    assert bleu() == sacrebleu.corpus_bleu(outputs, [first, [None, outputs[1], None]]).score
+    assert bleu("--columns targets.1.text") == sacrebleu.corpus_bleu(outputs, [last]).score
+    run("deepnet prepare -s en -t de --valid ref.jsonl --reuse", SAMPLE, "--out data", cwd=tmp_path)
+    assert (tmp_path / "data/raw/valid.en-de.ref1").read_text() == lines(last)

@@ -118,3 +118,48 @@ def test_the_manuals_example_runs_from_a_cold_start(data, last, tmp_path):
     code = re.search(r"```python\n(from deepnet_fairseq import Translator.*?)```", page, re.S)[1]
     (tmp_path / "example.py").write_text(code.replace("A dog runs.", SOURCES[0]))
     assert TARGETS[0] in run_fresh(Path(sys.executable), "example.py", cwd=tmp_path).stdout
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"lenpen": float("nan")}, "lenpen must be a finite number, not nan"),
+        ({"lenpen": "0.6"}, "lenpen must be a finite number, not '0.6'"),
+        ({"max_len_a": "2"}, "max_len_a must be a number"),
+        ({"unkpen": float("nan")}, "unkpen must be a finite number"),
+        ({"temperature": float("inf")}, "temperature must be a finite number"),
+        ({"diverse_beam_groups": 3}, "--diverse-beam-groups 3 does not divide --beam 5"),
+        ({"match_source_len": True, "min_len": 5}, "--min-len contradicts --match-source-len"),
+    ],
+)
+def test_a_search_that_cannot_run_is_named(options, cause, data, last):
+    with pytest.raises(ValueError, match=cause):
+        Translator(last, data, **options).translate(["two six.", "one two three four five six."])
+
+
+def test_half_a_character_is_named(data, last):
+    with pytest.raises(ValueError, match=r"sentence 2 has '\\udc80'"):
+        Translator(last, data).translate(["two six.", "one \udc80"])
+
+
+def test_each_call_draws_new_samples_as_the_lines_of_one_file_do(data, last):
+    def sampler():
+        return Translator(last, data, sampling=True, beam=1, temperature=3, max_len_b=9)
+
+    translator = sampler()
+    calls = [text for _ in range(4) for text in translator.translate(["two six."] * 2)]
+    assert calls == sampler().translate(["two six."] * 8) and len(set(calls)) > 4
+
+
+def test_a_path_that_fairseq_would_take_for_a_variable_is_refused(data, last, tmp_path):
+    odd = shutil.copytree(data, tmp_path / "a${x}")
+    for command in (
+        ("translate", last, "--data", odd),
+        ("export", last, "--format fairseq --out out --data", odd),
+        ("import", last, "--out out --data", odd),
+        ("check", last, "--data", odd),
+        ("probe", odd, "--out out --arch transformer_deepnorm"),
+        ("compare", odd, "--out out --methods dlcl --depths 1"),
+        ("run multi30k --dir", odd / "run"),
+    ):
+        assert "for a variable; rename it" in refusal("deepnet", *command, cwd=tmp_path)

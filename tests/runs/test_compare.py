@@ -1,11 +1,13 @@
 import json
+import shutil
 import subprocess
 import sys
 import time
 
 import pytest
 from support.commands import load, processes_naming, refusal, run, words
-from support.in_process import refused
+from support.in_process import call, refused
+from support.own_data import contents
 
 from deepnet_fairseq.runs import results
 
@@ -93,6 +95,13 @@ def test_an_update_is_the_same_on_any_number_of_gpus(
         ("--seed 3", "--seed comes from"),
         ("--max-update 0", "give --max-update"),
         ("--recipes 'long=--max-update 9'", "changes the budget"),
+        (
+            "--recipes 'b=--max-sentences 1'",
+            "changes the budget, which all runs share, in its --batch",
+        ),
+        ("--recipes 'c=--stop-time-hours 0.00001'", "in its --stop-time-hours"),
+        ("--recipes 'd=--train-subset valid'", "in its --train-subset"),
+        ("--recipes 'a=--dropout 0.3' 'a=--dropout 0'", "has two called a"),
         ("--recipes fast", "is not NAME=FLAGS"),
         ("--split dev", "has no split dev"),
     ],
@@ -112,3 +121,49 @@ def test_the_table_lists_seeds_sorts_depths_and_marks_failures():
         ["BLEU", "6-6", "18-18"],
         ["deepnorm", "7.0", "20.0 / 1.3†"],
     ]
+
+
+def test_a_folder_holds_later_calls_to_what_its_runs_really_used(data, tmp_path):
+    def compare(*flags, data=data):
+        return "deepnet compare", data, "--out grid --methods prenorm --depths 1", FLAGS, *flags
+
+    batch, grid = "--batch-size 8 --dropout 0", tmp_path / "grid"
+    table = run(*compare(batch), cwd=tmp_path).stdout
+    summary = (grid / "summary.md").read_text()
+    shutil.copytree(grid / "prenorm.1-1.default.1", grid / "prenorm.1-1.default.1.bak")
+    respelt = "--dropout=0.0 --max-sentences 8 --recipes 'default=--max-update 4'"
+    assert call(*compare(respelt), cwd=tmp_path).stdout == table
+    assert (grid / "summary.md").read_text() == summary
+
+    (grid / "prenorm.1-1.default.1.bak").rename(grid / "prenorm.1-1.default.2")
+    other, before = shutil.copytree(data, tmp_path / "other"), contents(grid)
+    sentences = other / "train.en-de.de.bin"
+    sentences.write_bytes(sentences.read_bytes()[::-1])
+    assert "a copy of another run" in refused(*compare(batch, "--seeds 2"), cwd=tmp_path)
+    assert "in their data from" in refused(*compare(batch, "--seeds 3", data=other), cwd=tmp_path)
+    assert contents(grid) == before
+    sentences.unlink()
+    assert call(*compare(batch, data=other), cwd=tmp_path).stdout == table
+
+    # As an earlier release may have left the folder.
+    settings = json.loads((grid / "settings.json").read_text())
+    del settings["files"]
+    (grid / "settings.json").write_text(json.dumps(settings))
+    assert "no record of its runs' sentences" in call(*compare(batch), cwd=tmp_path).stderr
+    (grid / "settings.json").write_text(json.dumps(settings | {"recipe default": "--batch-size 1"}))
+    assert "move its runs out" in refused(*compare(batch, "--recipes new="), cwd=tmp_path)
+    for cut in (json.dumps(settings)[:50], "[1]"):
+        (grid / "settings.json").write_text(cut)
+        assert "settings.json is damaged" in refused(*compare(batch), cwd=tmp_path)
+
+
+def test_a_run_that_a_time_limit_stopped_is_no_result(data, tmp_path):
+    flags = "--methods prenorm --depths 1 --max-update 2 --stop-time-hours 1e-9"
+    command = "deepnet compare", data, "--out", tmp_path, FLAGS, flags
+    assert "at update 1, before its length" in refusal(*command)
+    result = tmp_path / "prenorm.1-1.default.1/result.json"
+    assert not result.exists()
+    # As an earlier release left it.
+    result.write_text(json.dumps(vars(results.Cell("prenorm", "1-1", "default", 1))))
+    assert "so it is not finished" in run(*command).stderr
+    assert json.loads(result.read_text())["update"] == 2

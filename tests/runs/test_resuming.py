@@ -292,3 +292,54 @@ def test_the_slurm_example_trains_on_two_nodes_requeues_itself_and_resumes(drive
     state = load(tmp_path / "runs/mine" / LAST)
     assert state["optimizer_history"][-1]["num_updates"] == 24
     assert state["cfg"]["dataset"]["max_tokens"] == 200
+
+
+def updates_of(checkpoint):
+    return load(checkpoint)["optimizer_history"][-1]["num_updates"]
+
+
+@pytest.mark.parametrize("length", ["MAX_UPDATE=9", "MAX_UPDATE=0 MAX_EPOCH=1"])
+def test_a_run_that_its_time_limit_stops_trains_on(length, driver, tmp_path):
+    command, model = (*driver, length), tmp_path / "run/default"
+    limit = "-- --stop-time-hours 1e-9"
+    for update in (1, 2):
+        assert f"at update {update}, before its length" in refusal(*command, limit, cwd=tmp_path)
+        assert not list(model.glob("*.done")) and not (model / "average.pt").exists()
+    assert "has not finished" in run(*command, "average translate", limit, cwd=tmp_path).stderr
+    # As an earlier release left the folder.
+    numbers = ["0", "1"] if "EPOCH" in length else ["9", "0"]
+    (model / "train.done").write_text((model / "train.settings").read_text() + "\n".join(numbers))
+    # The limit is each call's own, however long the earlier ones took.
+    state = load(tmp_path / "run" / LAST)
+    state["extra_state"]["previous_training_time"] = 5 * 3600
+    for file in model.glob("checkpoints/*.pt"):
+        file.unlink()
+    torch.save(state, tmp_path / "run" / LAST)
+    result = run(*command, "-- --stop-time-hours=1", cwd=tmp_path)
+    assert "BLEU = " in result.stdout and "not finished" not in result.stderr
+    assert updates_of(tmp_path / "run" / LAST) >= 9
+    assert commands_run(run(*command, cwd=tmp_path)) == []
+
+
+def test_a_run_that_patience_ends_or_that_ends_with_its_time_is_finished(driver, tmp_path):
+    patient = "train prepare LR=0 WARMUP=1 MAX_UPDATE=400 SAVE_EVERY=1 -- --patience 1"
+    for flags in (
+        f"{patient} --stop-time-hours 9",
+        "train MODEL=b MAX_UPDATE=1 -- --stop-time-hours 1e-9",
+    ):
+        run(*driver, flags, cwd=tmp_path)
+        assert commands_run(run(*driver, flags, cwd=tmp_path)) == []
+    assert updates_of(tmp_path / "run" / LAST) < 400
+
+
+def test_every_restart_keeps_the_results_before_it(finished, tmp_path):
+    def results(end=""):
+        names = "average.pt", "test.en-de.hyp", "test.en-de.score", "test.en-de.json"
+        return [(tmp_path / "run/default" / f"{name}{end}").read_bytes() for name in names]
+
+    first = results()
+    run(*finished, "SEED=2 --restart", cwd=tmp_path)
+    second = results()
+    run(*finished, "SEED=3 --restart", cwd=tmp_path)
+    assert (results(".old.1"), results(".old")) == (first, second)
+    assert len({first[0], second[0], results()[0]}) == 3

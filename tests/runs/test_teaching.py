@@ -4,6 +4,7 @@ import pytest
 import torch
 from support.commands import load, refusal, run
 from support.in_process import call, refused
+from support.own_data import contents
 
 TINY = "-- --encoder-embed-dim 16 --encoder-ffn-embed-dim 16"
 
@@ -30,7 +31,13 @@ def test_a_student_learns_a_teachers_translations_from_its_layers(data, tmp_path
     teacher["model"][key] += 1
     torch.save(teacher, tmp_path / "teacher/average.pt")
     assert "out of date; run the stage grow" in refusal(*recipe(student, "train"))
-    assert "Add --restart" in run(*recipe(student), ok=False).stderr
+    before = contents(tmp_path)
+    for way in (student, f"{student} grow", "LR=0 DISTILL_FROM= DISTILL_FLAGS="):
+        assert "Add --restart" in run(*recipe(way), ok=False).stderr
+    assert contents(tmp_path) == before
+    assert "BLEU = " in run(*recipe(student, "translate score")).stdout
+    run(*recipe(student, "grow --restart"))
+    assert (tmp_path / "student/start.pt.old").read_bytes() == before["student/start.pt"]
     assert "start.pt" in run(*recipe("LR=0 DISTILL_FROM= DISTILL_FLAGS= train"), ok=False).stderr
     # A deleted one has done its work, but only that work.
     (tmp_path / "teacher/average.pt").unlink()

@@ -11,7 +11,7 @@ from fairseq.dataclass.utils import convert_namespace_to_omegaconf, omegaconf_no
 from omegaconf import OmegaConf
 
 from ...errors import CheckpointError, ConfigError, DataError
-from ...files import require_other_file
+from ...files import require_literal, require_other_file
 from ...models.config import DeepTransformerConfig, flag
 from ...models.stacks import validate
 from ..fingerprint import Fingerprint
@@ -43,6 +43,7 @@ def import_checkpoint(
     require_other_file([path, *data.iterdir()], output)
     if output.exists():
         raise ConfigError(f"{output} exists already; remove it, or choose another --out")
+    require_literal(data)
     logger.info(f"reading {path}")
     foreign = read_foreign(path)
     with naming_failures(path):

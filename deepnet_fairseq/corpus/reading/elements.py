@@ -7,11 +7,6 @@ from lxml import etree
 
 from ...errors import DataError
 
-# In TMX and XLIFF these hold the formatting codes of the original document, and not its text.
-_CODES = ("bpt", "ept", "it", "ph", "ut")
-# Trados keeps tracked deletions in the text.
-_DELETED = "x-sdl-deleted"
-
 
 class _NothingOutside(etree.Resolver):
     """libxml2 has more ways to load a DTD than the options that are named for it."""
@@ -65,21 +60,3 @@ def _forget(element: Any) -> None:
 
 def local_name(element: Any) -> str:
     return element.tag.rpartition("}")[2]
-
-
-def text_of(element: Any) -> str:
-    """With the text of inline elements, but not their codes."""
-    parts = [element.text or ""]
-    for child in element:
-        if _is_line_break(child):
-            parts.append(" ")
-        elif local_name(child) not in _CODES and child.get("mtype") != _DELETED:
-            parts.append(text_of(child))
-        parts.append(child.tail or "")
-    return "".join(parts)
-
-
-def _is_line_break(code: Any) -> bool:
-    """Dropping it would join two words."""
-    is_typed = any(code.get(name, "").endswith("lb") for name in ("ctype", "type", "subType"))
-    return is_typed or (local_name(code) in _CODES and (code.text or "").lower().startswith("<br"))

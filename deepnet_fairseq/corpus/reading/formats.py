@@ -37,6 +37,15 @@ _SEGMENT = re.compile(r"<seg\s+id\s*=", re.I)
 _TALKS = re.compile(
     r"(<doc\b[^>]*>\s*)?<url>.+</url>\s*<(keywords|speaker|talkid|title|description)>"
 )
+# Read as lines, their keys and times would pass for sentences, and match in any score.
+_UNREAD = {
+    "a gettext file; convert it to XLIFF or TMX, as `po2xliff` and `po2tmx` do": re.compile(
+        r'((#.*|\r)?\n)*msg(id|ctxt) "'
+    ),
+    "a file of subtitles; take out their text, one on each line": re.compile(
+        r"WEBVTT\b|\d+\r?\n[\d:,.]+ --> "
+    ),
+}
 _XML_READERS = {"tmx": read_tmx, "xliff": read_xliff, "dataset": read_wmt_xml}
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 
@@ -53,6 +62,9 @@ def open_text(
     blocks = decode_blocks(stream, name, request.encoding or _declared_encoding(start))
     head = _head(blocks)
     text = head.lstrip("\ufeff \t\r\n")
+    for kind, start_of_one in _UNREAD.items():
+        if start_of_one.match(text):
+            raise DataError(f"{name} is {kind}")
     is_named_table = suffix in (".tsv", ".csv")
     root = None if is_named_table else _ROOT.match(_after_prolog(text))
     if root and (read_xml := _XML_READERS.get(root[1].lower())):

@@ -1,10 +1,14 @@
 """TMX and XLIFF, the formats of translators' tools."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from .elements import elements, local_name, text_of
+from .elements import elements, local_name
+from .inline import PLACEHOLDERS, is_blank, text_of
 from .records import Column, ColumnRole, Record, Table
+
+logger = logging.getLogger(__name__)
 
 _XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
 # Each side's element, with the attributes that give its language in XLIFF 1.2 and 2.
@@ -14,12 +18,26 @@ _XLIFF_SIDES = {
 }
 # In these states a target is a placeholder, often a copy of its source.
 _UNTRANSLATED = ("new", "needs-translation")
+_GETTEXT_HEADER = "x-gettext-domain-header"
 
 
 def read_tmx(blocks: Iterable[str], name: str) -> Table:
     """A unit's columns are its languages."""
-    records = map(_tmx_record, elements(blocks, name, ["tu"]))
+    records = map(_tmx_record, _units(blocks, name, "tu"))
     return Table("TMX", records, is_ordered=False, is_sparse=True)
+
+
+def _units(blocks: Iterable[str], name: str, *tags: str) -> Iterator[Any]:
+    placeholders, first, count = [f"{{*}}{tag}" for tag in PLACEHOLDERS], 0, 0
+    for unit in elements(blocks, name, tags):
+        if any(map(is_blank, unit.iter(placeholders))):
+            first, count = first or unit.sourceline, count + 1
+        yield unit
+    if count:
+        logger.warning(
+            f"{name}, line {first}: a placeholder doesn't say what it stands for, so it is left "
+            f"out of the text; {count:,} unit(s) have one"
+        )
 
 
 def _tmx_record(unit: Any) -> Record:
@@ -33,13 +51,13 @@ def _tmx_record(unit: Any) -> Record:
 
 def read_xliff(blocks: Iterable[str], name: str) -> Table:
     """XLIFF 1.2's units and XLIFF 2's segments, without suggested or placeholder translations."""
-    records = _xliff_records(elements(blocks, name, ["trans-unit", "unit"]))
+    records = _xliff_records(_units(blocks, name, "trans-unit", "unit"))
     return Table("XLIFF", records, is_ordered=False, is_sparse=True)
 
 
 def _xliff_records(units: Iterator[Any]) -> Iterator[Record]:
     for unit in units:
-        if _inherited(unit, "translate") != "no":
+        if _inherited(unit, "translate") != "no" and unit.get("restype") != _GETTEXT_HEADER:
             yield from (_xliff_record(unit, sides) for sides in _segments(unit))
 
 

@@ -20,7 +20,7 @@ _BUFFER_BYTES = 1 << 20
 
 def read_json_lines(lines: Iterable[str], name: str) -> Table:
     """A line is an object, or a list or string whose texts have only their order."""
-    return Table("JSON Lines", _json_records(lines, name))
+    return Table("JSON Lines", _json_records(lines, name), is_ragged=True)
 
 
 def json_record(number: int, line: str) -> Record:
@@ -59,7 +59,19 @@ def _json_records(lines: Iterable[str], name: str) -> Iterator[Record]:
 def _record(number: int, row: dict[str, Any]) -> Record:
     fields = list(_flatten(row, ""))
     columns = tuple(headings.column(name) for name, _ in fields)
-    return Record(number, columns, [value for _, value in fields])
+    # These come last and have no role, so only --columns chooses them, and no number moves.
+    listed = [field for name, value in fields for field in _in_list(name, value)]
+    columns += tuple(Column(name) for name, _ in listed)
+    return Record(number, columns, [value for _, value in fields + listed])
+
+
+def _in_list(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """The fields of the objects in a list, with names such as targets.1.text."""
+    for place, item in enumerate(value if isinstance(value, list) else (), 1):
+        if isinstance(item, dict):
+            for field in _flatten(item, f"{name}.{place}."):
+                yield field
+                yield from _in_list(*field)
 
 
 def _flatten(row: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
@@ -81,7 +93,7 @@ def _are_sentences(key: str, items: list[Any]) -> bool:
 
 def read_parquet(stream: IO[bytes], name: str) -> Table:
     """Needs the optional pyarrow."""
-    return Table("Parquet", _parquet_records(stream, name), unit="row")
+    return Table("Parquet", _parquet_records(stream, name), unit="row", is_ragged=True)
 
 
 def _parquet_records(stream: IO[bytes], name: str) -> Iterator[Record]:

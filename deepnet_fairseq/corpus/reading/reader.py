@@ -1,6 +1,8 @@
 """Rows of text from a file in any format, or from several parallel ones."""
 
+import json
 import logging
+import tempfile
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice, repeat, tee
 from operator import itemgetter
@@ -14,7 +16,7 @@ from .columns import AbsentColumnError
 from .formats import open_text
 from .picking import Picker, RowError
 from .quoting import SAMPLE_LINES
-from .records import Request, Table
+from .records import ColumnRole, Request, Table
 from .sgml import DocumentOrder
 
 logger = logging.getLogger(__name__)
@@ -37,15 +39,33 @@ class Reader:
             found = open_text(stream, self._path, self._request, self._order)
             if not isinstance(found, Table):
                 yield from zip(found)
-            elif len(self._request.roles) == 1:
-                yield from self._table_rows(found)
+                return
+            rows = self._table_rows(found)
+            if self._strict and self._is_ragged(found):
+                rows = self._evened(rows)
+            if len(self._request.roles) == 1:
+                yield from rows
             else:
-                rows = self._table_rows(found)
                 sample = list(islice(rows, SAMPLE_LINES))
                 # Two columns leave no room for an id, so a user who names them means them.
                 if not (self._request.columns and self._width == 2):
                     self._refuse_metadata([row for row in sample if row])
                 yield from chain(sample, rows)
+
+    def _is_ragged(self, table: Table) -> bool:
+        return table.is_ragged and self._request.roles[-1] is ColumnRole.REFERENCE
+
+    def _evened(self, rows: Iterator[Row | None]) -> Iterator[Row]:
+        """A row's last reference fills its gaps, which unlike a blank doesn't change BLEU."""
+        with tempfile.TemporaryFile("w+", encoding="utf-8") as waiting:
+            width = 0
+            for row in filter(None, rows):
+                width = max(width, len(row))
+                print(json.dumps(row), file=waiting)
+            self.chosen = self.chosen + [str(n + 1) for n in range(len(self.chosen), width)]
+            waiting.seek(0)
+            for texts in map(json.loads, waiting):
+                yield *texts, *texts[-1:] * (width - len(texts))
 
     def _table_rows(self, table: Table) -> Iterator[Row | None]:
         picker = Picker(table, self._name, self._request)
@@ -57,7 +77,7 @@ class Reader:
             try:
                 row = picker.row(record)
                 self.chosen, self._width = picker.chosen, len(record.columns)
-                if self._strict and len(row) != len(self.chosen):
+                if self._strict and len(row) != len(self.chosen) and not self._is_ragged(table):
                     raise RowError(f"{len(row)} texts, where the first row has {len(self.chosen)}")
             except (AbsentColumnError, RowError) as error:
                 first, faults = first or (record.number, error), faults + 1

@@ -54,6 +54,8 @@ class Table:
     is_sparse: bool = False
     # Whether a file normally has a single column, whose name then tells the user nothing.
     is_usually_one_side: bool = False
+    # Whether a record may have more references than another, as a list of them can.
+    is_ragged: bool = False
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,8 @@ _SETS = {
 }
 _TALK_TEXT = re.compile(r"<(title|description)>(.*)</\1>")
 _TALK_METADATA = re.compile(r"</?(doc|url|keywords|speaker|talkid|reviewer|translator)\b[^>]*>.*")
+# Text that begins a line or follows an element's end, as against <reviewer>NAME</reviewer>.
+_STRAY_TEXT = re.compile(r"(?:^|</\w+>|/>)[ \t\r\ufeff]*[^<\s\ufeff]", re.M)
 
 
 def talk_lines(lines: Iterable[str]) -> Iterator[str]:
@@ -100,11 +102,22 @@ def _segments(blocks: Iterable[str], name: str) -> Iterator[tuple[Column, Key, s
 
 
 def _elements(blocks: Iterable[str], name: str) -> Iterator[re.Match[str]]:
-    content, line = "", 1
+    content, line, follows_segment = "", 1, False
+
+    def refuse_text(start: int, end: int) -> None:
+        """Titles stand before a document's first segment. Any later text would be lost."""
+        if follows_segment and (stray := _STRAY_TEXT.search(content[start:end])):
+            number = line + content.count("\n", 0, start + stray.end())
+            raise DataError(
+                f"{name}, line {number}: text outside <seg>, in a file that begins as SGML; put "
+                "each sentence in a <seg>, or none"
+            )
+
     for block in blocks:
         content += block
         done = 0
         for element in _ELEMENT.finditer(content):
+            refuse_text(done, element.start())
             if "" in (element["end"], element["comment_end"]):
                 done = element.start()
                 is_cut = element.end() == len(content)
@@ -112,14 +125,19 @@ def _elements(blocks: Iterable[str], name: str) -> Iterator[re.Match[str]]:
                     raise _never_closed(name, line + content.count("\n", 0, done), element)
                 break
             done = element.end()
+            follows_segment = not element["tag"] and (
+                follows_segment or element["segment"] is not None
+            )
             yield element
         else:
             # A tag may have begun.
-            done = max(done, content.rfind("<"), len(content) - MAX_LINE_CHARACTERS)
+            start, done = done, max(done, content.rfind("<"), len(content) - MAX_LINE_CHARACTERS)
+            refuse_text(start, done)
         line += content.count("\n", 0, done)
         content = content[done:]
     if unclosed := _ELEMENT.match(content):
         raise _never_closed(name, line, unclosed)
+    refuse_text(0, len(content))
 
 
 def _never_closed(name: str, line: int, element: re.Match[str]) -> DataError:

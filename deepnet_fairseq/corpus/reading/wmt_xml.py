@@ -4,7 +4,8 @@ import logging
 from collections.abc import Iterable, Iterator
 
 from ...errors import DataError
-from .elements import elements, local_name, text_of
+from .elements import elements, local_name
+from .inline import text_of
 from .records import Column, ColumnRole, Record, Table
 from .versions import Versions
 

@@ -7,6 +7,7 @@ import yaml
 
 from ...corpus.folder import DataFolder
 from ...corpus.languages import identify
+from ...corpus.subwords import WHOLE_WORDS
 from ...corpus.text import base_language
 from ...inference.exported_model import Directions
 from ...inference.huggingface.modeling_mended import NOTICE
@@ -90,9 +91,10 @@ def model_card(
         "pipeline_tag": "translation",
         "language": sorted({str(found.language) for found in map(identify, languages) if found}),
     }
-    packages = "subword-nmt" if folder.model_type.needs_words else "sentencepiece"
+    # A subword model's kind is its package's name.
+    packages = [] if folder.manifest.subword == WHOLE_WORDS else [folder.manifest.subword]
     if not has_stock_tokenizer:
-        packages += " sacremoses" + " rjieba" * ("zh" in map(base_language, languages))
+        packages += ["sacremoses"] + ["rjieba"] * ("zh" in map(base_language, languages))
     has_stock_model = exported.config.model_type != "deepnet"
     notes = ""
     if len(directions) > 1:
@@ -112,7 +114,7 @@ def model_card(
         subwords=folder.manifest.subword + ", lower-cased" * folder.manifest.lowercase,
         model_class=type(exported).__name__,
         tokenizer_class="MarianTokenizer" if has_stock_tokenizer else "DeepnetTokenizer",
-        packages=packages,
+        packages=" ".join(packages),
         snippet=_snippet(name, directions, has_stock_model, has_stock_tokenizer),
         limit=original.encoder.max_positions(),
         beam=exported.generation_config.num_beams,

@@ -20,7 +20,7 @@ NOTICE = "to_train_or_resize_load_with_trust_remote_code"
 
 
 class _Mended(ShiftsLabels, ResizesEachTable):
-    _keys_to_ignore_on_load_missing = [NOTICE]
+    _keys_to_ignore_on_load_missing: Any = [NOTICE]
 
     def __init__(self: Any, config: Any) -> None:
         super().__init__(config)  # type: ignore[call-arg]
@@ -66,7 +66,7 @@ class _DecoderLayer(GradientCheckpointingLayer, modeling_fsmt.DecoderLayer):
 class _CausalDecoder(modeling_fsmt.FSMTDecoder):
     """FSMT has no causal mask with a cache, with `inputs_embeds` or with `encoder_outputs`."""
 
-    def forward(self, tokens: Any, *inputs: Any, **options: Any) -> Any:  # type: ignore[override]
+    def forward(self, tokens: Any, *inputs: Any, **options: Any) -> Any:
         given, cache = options["inputs_embeds"] if tokens is None else tokens, options["cache"]
         keys = length = given.size(1)
         past = 0
@@ -99,7 +99,7 @@ class FSMTForConditionalGeneration(_Mended, transformers.FSMTForConditionalGener
     def _note_sizes(self, sources: int, targets: int) -> None:
         self.config.src_vocab_size, self.config.tgt_vocab_size = sources, targets
 
-    def forward(  # type: ignore[override]
+    def forward(
         self,
         input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,

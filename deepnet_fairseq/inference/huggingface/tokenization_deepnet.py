@@ -56,9 +56,9 @@ class DeepnetTokenizer(PreTrainedTokenizer):
     def _switch_to_target_mode(self) -> None:
         self._side = 1
 
-    def tokenize(self, text: str, **options: Any) -> list[str]:
+    def tokenize(self, text: str, *more: Any, **options: Any) -> list[str]:
         # Not in `_tokenize`, which gets each stretch between tokens that a user has added.
-        return self._tags[self._side] + super().tokenize(text, **options)
+        return self._tags[self._side] + super().tokenize(text, *more, **options)
 
     def _tokenize(self, text: str, **_: Any) -> list[str]:
         pieces = self._segmenters[self._side].encode(text).split()

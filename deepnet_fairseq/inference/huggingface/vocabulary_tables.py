@@ -23,7 +23,7 @@ class ResizesEachTable:
         new_num_tokens: int | None = None,
         pad_to_multiple_of: int | None = None,
         mean_resizing: bool = True,
-    ) -> nn.Module:
+    ) -> Any:
         """A tokeniser adds its tokens to the source's, so a separate target table stays."""
         source, target = (stack.embed_tokens for stack in self._stacks())
         rows = new_num_tokens or len(source.weight)

@@ -6,8 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ...files import keep_as_old
 from ..plan import Planner
-from ..records import StageRecord, keep_as_old
+from ..records import StageRecord
 
 logger = logging.getLogger(__name__)
 

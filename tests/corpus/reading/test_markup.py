@@ -156,3 +156,81 @@ def test_nothing_outside_the_file_is_read(write, tmp_path):
             read_content("t.xml", f"<!DOCTYPE x {doctype}>{body}")
         assert "hidden" not in str(refusal.value)
     assert read_content("t.xml", f'<!DOCTYPE x [<!ENTITY e "Own.">]>{body}') == [("Own.", "F")]
+
+
+@pytest.mark.parametrize(
+    ("write", "code", "text"),
+    [
+        (xliff_1, '<x id="I" equiv-text="{{ low }}"/>', "{{ low }}"),
+        (xliff_1, '<ph id="1">%1$s</ph>', "%1$s"),
+        (xliff_1, '<x id="B" ctype="x-b" equiv-text="&lt;b&gt;"/>', ""),
+        (xliff_1, '<bx id="1" equiv-text="&#10;"/>', " "),
+        (xliff_2, '<ph id="0" equiv="INTERPOLATION" disp="{{ n }}"/>', "{{ n }}"),
+        (xliff_2, '<ph id="0" dataRef="d2"/>', "{0}"),
+        (xliff_2, '<ph id="0" type="fmt" subType="xlf:lb"/>', " "),
+        (tmx, r'<ph x="1">\n</ph>', " "),
+        (tmx, r'<ph x="1">\r\n\t</ph>', " "),
+        (tmx, "<ph>&amp;nbsp;</ph>", " "),
+        (tmx, r"<ut>\par </ut>", " "),
+        (tmx, "<ph>{name}</ph>", "{name}"),
+        (tmx, r"<ut>{\i </ut><ut>}</ut><ph>&lt;img/&gt;</ph>", ""),
+    ],
+)
+def test_a_code_is_a_variable_a_space_or_formatting(write, code, text, caplog):
+    originals = '<originalData><data id="d1">%d</data><data id="d2">{0}</data></originalData>'
+    content = write([("one|two", "eins|zwei")]).replace("|", code)
+    content = content.replace("<segment>", f"{originals}<segment>")
+    assert read_content("t.xml", content) == [(f"one{text}two", f"eins{text}zwei")]
+    assert not caplog.text
+
+
+def test_a_placeholder_that_says_nothing_draws_a_warning(caplog):
+    content = xliff_1([ROWS[0], ("Take | now", "Nimm | jetzt")]).replace("|", '<x id="1"/>')
+    assert read_content("t.xlf", content)[1] == ("Take  now", "Nimm  jetzt")
+    assert "t.xlf, line 4: a placeholder doesn't say" in caplog.text and "1 unit(s)" in caplog.text
+
+
+def test_the_header_of_a_converted_gettext_file_is_no_pair():
+    content = xliff_1([("Language: de", "Language: de"), *ROWS])
+    header = 'id="1" restype="x-gettext-domain-header"'
+    assert read_content("t.xlf", content.replace('id="1"', header)) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("content", "line"),
+    [
+        ('<seg id="1">A dog</seg>\nTwo men.\nA cat.', 2),
+        ('<seg id="1">A dog</seg> runs\n', 1),
+        ('<seg id="1">A dog</seg>\n\n<b>Two</b> men.\n', 3),
+        (sgml(["one", "two"]).replace('<seg id="2">two</seg>', "two"), 5),
+        (sgml(["one"] * 20_000) + "<!-- the end -->\nlost\n" + sgml(["two"]), 20_008),
+    ],
+    ids=range(5),
+)
+def test_text_after_a_segment_is_not_lost_in_silence(content, line):
+    Path("t.en").write_text(content)
+    with pytest.raises(DataError, match=f"t.en, line {line}: text outside <seg>"):
+        read("t.en,t.en")
+
+
+def test_credits_after_a_talks_segments_are_no_text():
+    credits = '<reviewer href="x">A Name</reviewer>\n<translator>Another</translator>\n</doc>'
+    Path("t.xml").write_text("\ufeff".join([sgml(["one"]).replace("</doc>", credits)] * 2))
+    assert read("t.xml,t.xml") == [("one", "one")] * 2
+
+
+@pytest.mark.parametrize(
+    ("content", "kind"),
+    [
+        ('msgid ""\nmsgstr ""\n', "gettext"),
+        ('\ufeff# A title\r\n#, fuzzy\r\n\r\nmsgctxt "menu"\r\nmsgid "Open"\r\n', "gettext"),
+        ("1\r\n00:00:01,000 --> 00:00:02,000\r\nHello.\r\n", "subtitles"),
+        ("WEBVTT\n\n00:01.000 --> 00:02.000\nHello.\n", "subtitles"),
+    ],
+)
+def test_a_file_whose_keys_would_pass_for_text_is_refused(content, kind):
+    Path("t.po").write_bytes(content.encode())
+    with pytest.raises(DataError, match=f"t.po is a .*{kind}"):
+        read("t.po,t.po")
+    Path("t.po").write_text("# 1\nTo jest polski tekst.\n")
+    assert len(read("t.po,t.po")) == 2
