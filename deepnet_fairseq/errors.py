@@ -25,6 +25,10 @@ class DivergenceError(DeepnetError):
     """A training that ended because its gradients were no longer finite."""
 
 
+class TimeLimitError(DeepnetError):
+    """A training that --stop-time-hours ended before its length."""
+
+
 class MismatchError(DeepnetError):
     """A fast path whose results are not the plain path's."""
 

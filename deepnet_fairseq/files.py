@@ -46,6 +46,8 @@ def staged(path: Path, keeps_old: bool = False) -> Iterator[Path]:
     path = path.resolve()
     if path.exists() and not (path.is_file() or path.is_dir()):
         raise DeepnetError(f"{path} is a device or a pipe, which renaming a file would replace")
+    if keeps_old and path.is_dir():
+        raise DeepnetError(f"{path} is a folder; give the name of a file")
     partial, lock = (path.with_name(f".{path.name}.{end}") for end in ("partial", "lock"))
     with locked(lock, f"another program is writing {path}", keep=False):
         # A writer that was killed has left this behind.

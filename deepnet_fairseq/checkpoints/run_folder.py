@@ -137,6 +137,11 @@ def update_of(path: Path) -> int:
     return _Save.read(path).updates
 
 
+def hours_of(path: Path) -> float:
+    """The training time that a checkpoint has behind it."""
+    return _Save.read(path).progress.hours
+
+
 def repair(folder: Path) -> None:
     """Restore checkpoint_last.pt and checkpoint_best.pt, and set damaged ones aside."""
     ranked = sorted(path for path in folder.glob("*.pt") if _RANKED.fullmatch(path.name))

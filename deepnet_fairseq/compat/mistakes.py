@@ -18,6 +18,7 @@ _REMEDIES = {
     "Dataset not found: valid": "prepare the data with --valid, or give another --valid-subset",
     "Dataset not found": "check the folder, the languages and the name of the set",
     "Could not infer language pair": "check that the data folder is a prepared one",
+    "interpolation": "fairseq takes the ${...} in a path or a flag for a variable; rename it",
 }
 _GENERAL_REMEDY = "DEEPNET_TRACEBACK=1 shows where this was found"
 # The end of a traceback: the last frame's file, its code, and the error's class and message.
@@ -74,6 +75,8 @@ def _is_mistake(error: BaseException, trace: TracebackType | None) -> bool:
         return False
     if isinstance(error, DeepnetError | OSError):
         return True
+    if packages[-1] == "omegaconf":
+        return "interpolation" in str(error)
     if packages[-1] not in ("fairseq", "fairseq_cli") or not str(error):
         return False
     frame, number = frames[-1]

@@ -52,6 +52,11 @@ class BinarizedText:
     def __len__(self) -> int:
         return len(self._dataset)
 
+    @property
+    def longest(self) -> int:
+        """In tokens."""
+        return int(self._dataset.sizes.max())
+
     def count_unknown(self) -> int:
         """Also refuses an id that the dictionary lacks."""
         unknown = 0

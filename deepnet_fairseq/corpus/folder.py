@@ -111,6 +111,14 @@ class DataFolder:
             raise DataError(f"{path} has no {MANIFEST}; {remedy}")
         return cls(path, read_versioned(file, FORMAT_VERSION, Manifest, DataError))
 
+    def require_sets(self) -> None:
+        """An adopted folder may have none."""
+        if not self.manifest.pairs:
+            raise DataError(
+                f"{self.path} has only dictionaries; `deepnet prepare --reuse` makes a folder "
+                "with them and your sentences"
+            )
+
     def save_manifest(self) -> None:
         write_json(self.path / MANIFEST, {"format": self.manifest.format, **self.manifest.stored()})
 

@@ -197,7 +197,7 @@ class WholeWords(SubwordModel):
 
     @staticmethod
     def learn(texts: Sequence[Path], size: int, output: Path) -> None:
-        output.write_bytes(b"")
+        raise NotImplementedError("whole words are only adopted")
 
     @classmethod
     def rules(cls, path: Path) -> list[str]:

@@ -31,6 +31,7 @@ def distill(teacher: Pipeline, data: DataFolder, out: Path, keep_references: boo
     With `keep_references`, the original pairs follow the new ones.
     """
     require_unused(out)
+    data.require_sets()
     if out.resolve().is_relative_to((raw := data.path / "raw").resolve()):
         raise ConfigError(f"--out may not lie in {raw}, which is copied into it")
     pair, (source, target) = _fitting_pair(teacher, data), teacher.engine.languages

@@ -81,14 +81,12 @@ class FairseqEngine(Engine):
         return self.max_target_positions if is_free else super().length_cap(sentence)
 
     def _search(self, sentences: list[Sentence], cap: int) -> list[list[Hypothesis]]:
-        shortest = min(len(sentence.ids) for sentence in sentences)
-        if self._generator.match_source_len and self._generator.min_len > shortest:
-            raise ConfigError(
-                f"--min-len contradicts --match-source-len on a source of {shortest} token(s)"
-            )
         tokens = [torch.tensor([*s.ids, self.source_dictionary.eos()]) for s in sentences]
         dataset = self._task.build_dataset_for_inference(tokens, [len(t) for t in tokens])
         sample = dataset.collater([dataset[index] for index in range(len(tokens))])
+        longest = sample["net_input"]["src_lengths"].max()
+        if self._generator.match_source_len and self._generator.min_len > longest:
+            raise ConfigError("--min-len contradicts --match-source-len, as a source is shorter")
         sample = utils.move_to_cuda(sample) if self._on_gpu else sample
         self._generator.max_len_b = cap
         if isinstance(self._generator.search, SeededSampling):

@@ -1,6 +1,8 @@
 """Lines of several sentences. A model that was trained on single ones stops after the first."""
 
+import re
 from collections.abc import Sequence
+from itertools import pairwise
 
 import sentencex
 
@@ -9,6 +11,8 @@ from ..corpus.languages import identify, script_of_text
 
 # Of the length that the training data suggests. One lost sentence of two leaves a half.
 _FAR_TOO_SHORT = 2 / 3
+_SPACES = re.compile(r"[^\S\n]+")
+_MARKS = re.compile(r"""["'“”„‘’‚«»‹›()\[\]（）「」『』]""")
 
 
 class Paragraphs:
@@ -19,7 +23,20 @@ class Paragraphs:
         self._usual_ratio, self._tokenized = _length_ratio(languages, manifest), tokenized
 
     def split(self, line: str) -> list[str]:
-        return list(filter(str.strip, sentencex.segment(self._source, line)))
+        # sentencex 1.0.32 panics on a no-break space before a period.
+        outer = sentencex.segment(self._source, _SPACES.sub(" ", line))
+        return [part for text in outer for part in self._inside_quotes(text) if part.strip()]
+
+    def _inside_quotes(self, text: str) -> list[str]:
+        """sentencex keeps whatever is in quotation marks or brackets whole, however long."""
+        bare, cuts, end = _MARKS.sub(" ", text), [0], 0
+        for sentence in sentencex.segment(self._source, bare)[:-1] if bare != text else ():
+            end += len(sentence)
+            # Beside a mark the first pass has decided, and "(approx. 5 km)" is no boundary.
+            gap, after = text[end - len(sentence) + len(sentence.rstrip()) : end], text[end]
+            if not (gap.strip() or after.islower() or after.isdigit()):
+                cuts.append(end)
+        return [text[start:stop] for start, stop in pairwise([*cuts, len(text)])]
 
     def join(self, translations: Sequence[str]) -> str:
         texts = list(filter(None, translations))

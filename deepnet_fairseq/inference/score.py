@@ -13,7 +13,7 @@ from typing import Any
 from ..corpus import languages
 from ..corpus.locations import STANDARD_INPUT
 from ..corpus.reading.reader import read_parallel
-from ..corpus.reading.records import ColumnRole, Request
+from ..corpus.reading.records import ColumnRole, Request, StandIn
 from ..corpus.words import Moses
 from ..errors import ConfigError, DataError
 from .measuring import Corpus, measure, p_values
@@ -116,11 +116,13 @@ def _measure(
         return measure(_ngram_metric(metric, script, how), outputs, refs)
     is_asian = script in ("Hani", "Jpan")
     ter = TER(normalized=is_asian, asian_support=is_asian)
-    if is_asian or script not in _TOKENIZERS:
-        return measure(ter, outputs, refs)
     # TER's own tokeniser would take each Thai sentence for one word.
-    spelled = ([list(map(" ".join, corpus)) for corpus in side] for side in (outputs, refs))
-    return [result | {"note": "on characters"} for result in measure(ter, *spelled)]
+    is_spelled = script in _TOKENIZERS and not is_asian
+    spell: Any = " ".join if is_spelled else str
+    # A repeated reference would count twice in the mean of their lengths.
+    real: list[Any] = [[None if isinstance(t, StandIn) else spell(t) for t in ref] for ref in refs]
+    results = measure(ter, [list(map(spell, output)) for output in outputs], real)
+    return [result | {"note": "on characters"} if is_spelled else result for result in results]
 
 
 def _paper_bleu(how: Scoring, outputs: list[Corpus], refs: list[Corpus]) -> list[dict[str, Any]]:

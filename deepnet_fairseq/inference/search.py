@@ -74,7 +74,7 @@ class Decoding:
         """Values that come from Python have met no parser."""
         for name in ("beam", "batch_size", "max_tokens"):
             value = getattr(self, name)
-            if not (value is None and name == "max_tokens" or isinstance(value, int) and value > 0):
+            if not (value is None and name == "max_tokens" or type(value) is int and value > 0):
                 raise ConfigError(f"{name} must be a whole number of at least 1, not {value!r}")
         if not _is_finite(self.lenpen):
             raise ConfigError(f"lenpen must be a finite number, not {self.lenpen!r}")

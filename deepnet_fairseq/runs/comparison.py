@@ -16,12 +16,12 @@ from ..checkpoints.run_folder import progress_of
 from ..corpus.folder import DataFolder
 from ..corpus.workers import available_cores
 from ..diagnostics import journal
-from ..errors import ConfigError, DataError, DivergenceError
+from ..errors import ConfigError, DataError, DivergenceError, TimeLimitError
 from ..files import keep_as_old, locked, require_literal, write_json
 from ..training import flags as training_flags
 from .legacy.folders import is_first_comparison
 from .plan import Evaluation, Plan
-from .results import RESULT, TRANSLATIONS, Cell, read_results
+from .results import RESULT, TRANSLATIONS, Cell, Result, read_results
 from .run import execute
 from .settings import visible_gpus
 from .shell import Shell
@@ -59,12 +59,13 @@ class Comparison:
         for name, flags in self.recipes.items():
             terms.require_shared_budget(name, flags)
         with locked(self.folder / "lock", f"another comparison still uses {self.folder}"):
-            finished = set(map(Cell.of, read_results(self.folder, [])))
+            results = read_results(self.folder, [])
+            finished = set(map(Cell.of, results))
             for cell in set(cells) - finished:
                 if (copy := self.folder / cell.name / RESULT).exists():
                     raise DataError(f"{copy.parent} is a copy of another run; move it away")
             rules = terms.claim(self.folder, finished)
-            finished -= self._reopen_stopped(finished, options[cells[0]])
+            finished -= self._reopen_stopped(results, options[cells[0]])
             waiting = [cell for cell in cells if cell not in finished]
             logger.info(f"{len(cells) - len(waiting)} of {len(cells)} runs are finished already")
             gpus = visible_gpus()
@@ -83,13 +84,13 @@ class Comparison:
             raise ConfigError("the runs need one budget; give --max-update")
         return args
 
-    def _reopen_stopped(self, finished: set[Cell], args: Namespace) -> set[Cell]:
+    def _reopen_stopped(self, results: list[Result], args: Namespace) -> set[Cell]:
         """Earlier releases scored a run that its time limit had stopped."""
-        stopped = set()
-        for cell in finished if args.stop_time_hours > 0 else ():
-            if (saves := self.folder / cell.name / "checkpoints").is_dir() and progress_of(
-                saves
-            ).was_cut_short(args.max_update, args.max_epoch):
+        stopped, length = set(), (args.max_update, args.max_epoch)
+        scored = [Cell.of(result) for result in results if result["state"] != "diverged"]
+        for cell in scored if args.stop_time_hours > 0 else ():
+            saves = self.folder / cell.name / "checkpoints"
+            if saves.is_dir() and progress_of(saves).was_cut_short(*length):
                 logger.warning(f"{cell.name} was stopped before its length, so it is not finished")
                 keep_as_old(saves.with_name(RESULT))
                 stopped.add(cell)
@@ -120,10 +121,15 @@ def _run_all(plans: dict[Cell, Plan], jobs: int, gpus: list[str]) -> None:
     for shell in shells:
         idle.put(shell)
 
+    stops: list[TimeLimitError] = []
+
     def finish(cell: Cell) -> str:
         shell = idle.get()
         try:
             result = vars(cell) | _outcome(plans[cell], shell)
+        except TimeLimitError as error:
+            stops.append(error)
+            return f"{cell.name}: stopped by its time limit"
         finally:
             idle.put(shell)
         write_json(plans[cell].folder / RESULT, result)
@@ -138,6 +144,8 @@ def _run_all(plans: dict[Cell, Plan], jobs: int, gpus: list[str]) -> None:
             pool.shutdown(wait=False, cancel_futures=True)
             for shell in shells:
                 shell.stop()
+    if stops:
+        raise stops[0]
 
 
 def _share_of_machine(job: int, jobs: int, gpus: list[str]) -> dict[str, str]:

@@ -106,6 +106,11 @@ class Plan:
 Planner = Callable[[], Plan]
 
 
+def is_under_way(folder: Path) -> bool:
+    """Whether this is a model's folder whose training has begun, and not come to its end."""
+    return (folder / "train.data").exists() and not (folder / "train.done").exists()
+
+
 def checksum(*files: Path, start: bytes = b"") -> str:
     """Of `start` and the files joined. It is POSIX's, because run folders hold such sums."""
     content = start + b"".join(file.read_bytes() for file in files)

@@ -174,7 +174,8 @@ def _evaluations(
     own = f"{settings.source}-{settings.target}"
     directions = {way: pair for pair in pairs for way in (pair, reverse(pair))} or {own: own}
     if settings.prepared_data:
-        held = DataFolder.open(data).manifest.pairs
+        (prepared := DataFolder.open(data)).require_sets()
+        held = prepared.manifest.pairs
         directions = {way: _held_pair(pair, held, data) for way, pair in directions.items()}
         sets = (name for pair in directions.values() for name in held[pair]["splits"])
         names = [name for name in sets if not name.startswith(("train", "valid"))]

@@ -8,7 +8,7 @@ from typing import Any
 from ..files import locked
 from .averaging import Average
 from .evaluating import Score, translations
-from .plan import Plan, Planner
+from .plan import Plan, Planner, is_under_way
 from .preparing import Download, Prepare
 from .shell import Shell
 from .stage import Stage
@@ -71,7 +71,7 @@ def _refuse_conflicts(plan: Plan, names: list[str]) -> None:
 def _warn_of_training(training: Train) -> None:
     if training.has_other_settings():
         logger.warning(f"{training.plan.folder} was trained with other settings than these")
-    elif training.is_under_way():
+    elif is_under_way(training.plan.folder):
         logger.warning(f"the training of {training.plan.folder} has not finished")
 
 

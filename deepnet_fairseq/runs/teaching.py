@@ -1,15 +1,20 @@
 """A run's stages `grow` and `distill`, in which a trained model hands on what it has learned."""
 
+import logging
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from ..corpus.folder import MANIFEST
 from ..errors import DeepnetError
 from ..files import crc32, locked
-from .plan import Derivation, Plan, content_checksums
+from .plan import Derivation, Plan, content_checksums, is_under_way
 from .records import StageRecord
 from .shell import Shell
 from .stage import Stage, require
+from .words import last_flags
+
+logger = logging.getLogger(__name__)
 
 
 class _Derive(Stage):
@@ -36,6 +41,8 @@ class _Derive(Stage):
 
     def _check_inputs(self, shell: Shell) -> None:
         self.refuse_conflicts()
+        if is_under_way(self._model.parent):
+            logger.warning(f"the training of the teacher, {self._model.parent}, has not finished")
 
     def refuse_conflicts(self) -> None:
         if not self._model.is_file() and self.is_stale():
@@ -50,8 +57,11 @@ class Grow(_Derive):
 
     def refuse_conflicts(self) -> None:
         super().refuse_conflicts()
-        if self.record.file.exists():
-            self._require_claimable(self.record, self.plan.checkpoints)
+        if self.record.file.exists() and self._model.is_file():
+            # A teacher that has only moved gives the same start.
+            depths = "--encoder-layers --decoder-layers"
+            start = replace(self.record, significant=lambda w: [w[0], *last_flags(w, depths)])
+            self._require_claimable(start, self.plan.checkpoints)
 
 
 class Distill(_Derive):

@@ -2,12 +2,16 @@
 
 import json
 import logging
+import math
 import shlex
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fairseq.data import Dictionary
+
+from ..corpus.datasets import BinarizedText
 from ..corpus.folder import DataFolder, is_training_set
 from ..errors import ConfigError, DataError
 from ..files import crc32, read_versioned, write_json
@@ -24,6 +28,8 @@ FORMAT_VERSION = 3
 _BUDGET = """max_update max_epoch stop_time_hours patience stop_min_lr max_tokens batch_size
     update_freq distributed_world_size required_batch_size_multiple skip_remainder_batch
     train_subset source_lang target_lang upsample_primary"""
+# Training skips the sentences that are longer than these.
+_LENGTH_LIMITS = "max_source_positions", "max_target_positions"
 _FLAGS, _FILES = "fairseq-train flags", "files"
 # Flags are compared as they are read for some run, and any one will do.
 _ANY_CELL = Cell("prenorm", "1-1", "", 1)
@@ -42,12 +48,27 @@ class Terms:
 
     def require_shared_budget(self, name: str, recipe: list[str], remedy: str = "") -> None:
         shared, own = (self._read([*self.flags, *more])[0] for more in ([], recipe))
-        for option in _BUDGET.split():
-            if own.get(option) != shared.get(option):
-                raise ConfigError(
-                    f"the recipe {name} changes the budget, which all runs share, in its "
-                    f"{flag(option)}{remedy}"
-                )
+        differing = [option for option in own if own[option] != shared.get(option)]
+        for option in differing:
+            is_limit = option in (*_LENGTH_LIMITS, "truncate_source")
+            if option not in _BUDGET.split() and (not is_limit or self._skips_nothing(shared, own)):
+                continue
+            raise ConfigError(
+                f"the recipe {name} changes the budget, which all runs share, in its "
+                f"{flag(option)}{remedy}"
+            )
+        if {"finetune_from_model", "restore_file"}.intersection(differing):
+            logger.warning(
+                f"the recipe {name} starts from a checkpoint, whose training no table counts"
+            )
+
+    def _skips_nothing(self, *trainings: dict[str, Any]) -> bool:
+        texts = (
+            BinarizedText(f.with_suffix(""), Dictionary())
+            for f in self.data.path.glob("train*.bin")
+        )
+        limits = (each.get(name) or math.inf for each in trainings for name in _LENGTH_LIMITS)
+        return max((text.longest for text in texts), default=0) <= min(limits)
 
     def claim(self, folder: Path, finished: Collection[Cell]) -> dict[str, Any]:
         """Refuse terms that differ from the folder's. Returns those that hold."""

@@ -2,11 +2,12 @@
 
 import logging
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..corpus.folder import MANIFEST
 from ..diagnostics import journal
-from ..errors import DeepnetError, DivergenceError
+from ..errors import DeepnetError, DivergenceError, TimeLimitError
 from ..files import keep_as_old
 from .plan import Plan, data_checksum
 from .records import StageRecord
@@ -44,9 +45,6 @@ class Train(Stage):
     def has_other_settings(self) -> bool:
         return bool(self.plan.identity) and self._settings.contradicts(self.plan.checkpoints)
 
-    def is_under_way(self) -> bool:
-        return self.plan.last_checkpoint.exists() and not self.record.file.exists()
-
     def was_on_other_data(self) -> bool:
         return self._has_other_content() or not self._data().matches()
 
@@ -62,7 +60,7 @@ class Train(Stage):
 
     def is_stale(self) -> bool:
         # Earlier releases recorded a training as done when its time limit had stopped it.
-        had_limit = TIME_LIMIT in flag_names(self.record.saved())
+        had_limit = TIME_LIMIT in flag_names([*self.record.saved(), *self.command])
         return super().is_stale() or (had_limit and self._was_cut_short())
 
     def _was_cut_short(self) -> bool:
@@ -95,6 +93,7 @@ class Train(Stage):
     def _claim_checkpoints(self, shell: Shell) -> None:
         plan = self.plan
         if plan.restart and self._has_other_checkpoints():
+            self._require_known_flags()
             # First, or a kill would leave the old results under the new settings' records.
             self._set_results_aside()
         if plan.identity:
@@ -104,6 +103,13 @@ class Train(Stage):
         elif plan.content:
             self._content().write()
         self._data().write()
+
+    def _require_known_flags(self) -> None:
+        """fairseq-train would say so only after a restart has moved everything."""
+        from ..training.flags import read
+
+        data, *flags = self.command[self.command.index("fairseq-train") + 1 :]
+        read(Path(data), flags)
 
     def _set_results_aside(self) -> None:
         """No later stage may take the former model's average or translations for this one's."""
@@ -126,7 +132,7 @@ class Train(Stage):
         if plan.monitor_may_stop and (stopped := plan.checkpoints / journal.STOPPED).is_file():
             raise DeepnetError(f"the monitor stopped this run:\n{stopped.read_text().strip()}")
         if self._time_limit and self._was_cut_short():
-            raise DeepnetError(
+            raise TimeLimitError(
                 f"{TIME_LIMIT} stopped {plan.folder} at update {self._progress().updates}, before "
                 "its length; give the same command again to train on"
             )
@@ -141,10 +147,15 @@ class Train(Stage):
         return 0
 
     def _resuming_command(self) -> Command:
-        """fairseq's limit counts the earlier calls too, so it would stop after one update."""
-        if self._time_limit and (spent := self._progress().hours):
-            return [*self.command, TIME_LIMIT, str(spent + self._time_limit)]
-        return self.command
+        """fairseq's limit counts the hours behind the checkpoint that it starts from, too."""
+        from ..checkpoints.run_folder import hours_of
+
+        if not self._time_limit:
+            return self.command
+        given = split_flags(self.command, "--finetune-from-model --restore-file", "?")[0]
+        starts = filter(Path.is_file, map(Path, filter(None, given.values())))
+        spent = self._progress().hours or max(map(hours_of, starts), default=0)
+        return [*self.command, TIME_LIMIT, str(spent + self._time_limit)]
 
     def _call_fairseq(self, shell: Shell) -> None:
         events = self.plan.checkpoints / journal.JOURNAL

@@ -31,11 +31,17 @@ def read_known(data: Path, flags: Sequence[str]) -> tuple[argparse.Namespace, li
     return options.parse_args_and_arch(parser, words, parse_known=True)
 
 
-def parse(data: Path, flags: Sequence[str]) -> argparse.Namespace:
-    """As `read_known`, for a whole training of one of our architectures."""
+def read(data: Path, flags: Sequence[str]) -> argparse.Namespace:
+    """As `read_known`, where every flag must be known."""
     args, unknown = read_known(data, flags)
     if unknown:
         raise ConfigError(f"unrecognized arguments: {' '.join(unknown)}")
+    return args
+
+
+def parse(data: Path, flags: Sequence[str]) -> argparse.Namespace:
+    """As `read`, for a whole training of one of our architectures."""
+    args = read(data, flags)
     if not issubclass(ARCH_MODEL_REGISTRY[args.arch], DeepModel):
         raise ConfigError(f"--arch {args.arch} is not one of deepnet_fairseq's")
     if args.max_tokens is None and args.batch_size is None:

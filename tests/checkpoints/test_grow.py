@@ -108,6 +108,7 @@ def test_each_command_that_writes_a_checkpoint_sets_the_earlier_one_aside(data, 
     # The same again loses nothing, and a refusal moves nothing.
     assert "kept as" not in run("deepnet", *command, "--out", out).stderr
     refusal("deepnet grow", last, "--encoder-layers 2 --out", out)
+    assert "is a folder" in refusal("deepnet grow", last, "--encoder-layers 3 --out", tmp_path)
     names = ["out.pt.old.1", "out.pt.old.2", "out.pt.old", "out.pt"]
     assert {p.name: p.read_bytes() for p in tmp_path.iterdir()} == dict(
         zip(names, written, strict=True)

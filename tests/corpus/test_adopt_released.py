@@ -55,6 +55,12 @@ def test_a_stock_model_of_whole_words_translates_imports_and_exports(tmp_path):
         assert [text.replace(" ", "") for text in found] == wanted and " ." not in lines(found)
     with pytest.raises(ValueError, match="en-de; choose one direction"):
         Translator(tmp_path / LAST, released)
+    for command in (
+        "distill ours.pt --data released --out out",
+        "export ours.pt --data released --format fairseq --out out",
+        "run multi30k PREPARED_DATA=released",
+    ):
+        assert "has only dictionaries" in refusal("deepnet", command, cwd=tmp_path)
     served = export(tmp_path / "ours.pt", data, tmp_path / "served")
     assert_same_search(tmp_path / "ours.pt", data, served, Decoding(beam=1))
     assert '" sacremoses\n' in (served / "README.md").read_text() and card_code(served)

@@ -171,20 +171,19 @@ def test_resizing_keeps_every_row_and_can_be_saved(more, mean_resizing, exported
     tokenizer.add_tokens(["[new]"])
     model, batch = exported.load(), exported.batch()
     before, count = model(**batch).logits, len(list(model.parameters()))
+    model.resize_token_embeddings(len(exported.tokenizer))
+    assert torch.equal(model(**batch).logits, before)
     model.resize_token_embeddings(len(tokenizer) + more, mean_resizing=mean_resizing)
     model.save_pretrained(tmp_path)
-    new = tokenizer(["one [new]"], text_target=["eins"], return_tensors="pt")
-    assert len(tokenizer) - 1 in new["input_ids"]
+    new = tokenizer(["one [new]"], text_target=["eins [new]"], return_tensors="pt")
+    assert len(tokenizer) - 1 in new["input_ids"] and len(tokenizer) - 1 in new["labels"]
     every = list(range(before.size(2)))
     assert tokenizer.decode(every) == exported.tokenizer.decode(every)
     for each in (model, exported.load(tmp_path)):
         logits = each(**batch).logits
         torch.testing.assert_close(logits[..., : before.size(2)], before)
         assert each(**new).loss.isfinite() and len(list(each.parameters())) == count
-        if each.config.joint_vocabulary:
-            assert logits.size(2) == len(tokenizer) + more
-        elif each.config.model_type != "m2m_100":
-            assert logits.shape == before.shape
+        assert logits.size(2) == len(tokenizer) + more
 
 
 def test_every_cache_gives_the_logits_and_translations_of_none(exported):
@@ -207,6 +206,8 @@ def test_every_cache_gives_the_logits_and_translations_of_none(exported):
         found = model.generate(**batch, **way, output_scores=True, return_dict_in_generate=True)
         assert torch.equal(found.sequences, wanted.sequences), way
         torch.testing.assert_close(found.sequences_scores, wanted.sequences_scores)
+    vectors = model.get_input_embeddings()(batch.pop("input_ids"))
+    assert torch.equal(model.generate(inputs_embeds=vectors, **batch), wanted.sequences)
 
 
 def test_a_stock_class_translates_alike_and_says_so_where_it_would_train_wrongly(exported):

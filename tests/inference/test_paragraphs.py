@@ -1,6 +1,8 @@
 """Lines that hold several sentences."""
 
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 from support.commands import run
 from support.corpus import lines, pairs
 
@@ -54,6 +56,32 @@ def test_sentences_are_found_and_joined_by_the_languages_rules():
     assert paragraphs("en", "zh").join(["下雨了。", "", "我不去！"]) == "下雨了。我不去！"
     assert paragraphs("en", "zh", tokenized=True).join(["下雨 。", "不 去"]) == "下雨 。 不 去"
     assert paragraphs("en", "ko").join(["비가 온다.", "안 간다."]) == "비가 온다. 안 간다."
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    "sentences",
+    [
+        ['"A dog runs. ', "Two girls sing. ", 'A boy rides." ', "Then it rains."],
+        ["(A dog runs. ", "Two girls sing.)"],
+        ['He has a 12" pizza. ', "A dog runs. ", 'She has a 9" cake.'],
+        ['"Really?" she asked (for approx. 5 days). ', '"Yes," he said.'],
+    ],
+)
+def test_a_long_quotation_is_split_too(sentences):
+    assert paragraphs("en", "de").split("".join(sentences)) == sentences
+
+
+@pytest.mark.quick
+@example("La vitamine C\xa0. Annexe B\u202f. Fin", "fr")
+@given(
+    st.text("AЯaé5中 .!?。…\"'(«»)「」\n\xa0\u202f\u2028"),
+    st.sampled_from(["en", "de", "fr", "ja"]),
+)
+def test_splitting_loses_only_spaces(line, language):
+    assert "".join(" ".join(paragraphs(language, "en").split(line)).split()) == "".join(
+        line.split()
+    )
 
 
 @pytest.mark.quick

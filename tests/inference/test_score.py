@@ -178,12 +178,14 @@ def test_lists_of_references_may_be_uneven_or_hold_objects(tmp_path):
     (tmp_path / "ref.jsonl").write_text(lines(map(json.dumps, rows)))
     (tmp_path / "hyp").write_text(lines(outputs))
 
-    def bleu(*flags):
+    def bleu(*flags, metric="BLEU"):
         printed = run("deepnet score hyp --json --ref ref.jsonl", *flags, cwd=tmp_path).stdout
-        return json.loads(printed)["systems"][0]["scores"]["BLEU"]["score"]
+        return json.loads(printed)["systems"][0]["scores"][metric]["score"]
 
     first, last = ([texts[place] for texts in references] for place in (0, -1))
-    assert bleu() == sacrebleu.corpus_bleu(outputs, [first, [None, outputs[1], None]]).score
+    uneven = [first, [None, outputs[1], None]]
+    assert bleu() == sacrebleu.corpus_bleu(outputs, uneven).score
+    assert bleu("-m ter", metric="TER") == sacrebleu.corpus_ter(outputs, uneven).score
     assert bleu("--columns targets.1.text") == sacrebleu.corpus_bleu(outputs, [last]).score
     run("deepnet prepare -s en -t de --valid ref.jsonl --reuse", SAMPLE, "--out data", cwd=tmp_path)
     assert (tmp_path / "data/raw/valid.en-de.ref1").read_text() == lines(last)

@@ -126,6 +126,7 @@ def test_the_manuals_example_runs_from_a_cold_start(data, last, tmp_path):
         ({"lenpen": float("nan")}, "lenpen must be a finite number, not nan"),
         ({"lenpen": "0.6"}, "lenpen must be a finite number, not '0.6'"),
         ({"max_len_a": "2"}, "max_len_a must be a number"),
+        ({"beam": True}, "beam must be a whole number"),
         ({"unkpen": float("nan")}, "unkpen must be a finite number"),
         ({"temperature": float("inf")}, "temperature must be a finite number"),
         ({"diverse_beam_groups": 3}, "--diverse-beam-groups 3 does not divide --beam 5"),
@@ -134,7 +135,12 @@ def test_the_manuals_example_runs_from_a_cold_start(data, last, tmp_path):
 )
 def test_a_search_that_cannot_run_is_named(options, cause, data, last):
     with pytest.raises(ValueError, match=cause):
-        Translator(last, data, **options).translate(["two six.", "one two three four five six."])
+        Translator(last, data, **options).translate(["two six."])
+
+
+def test_a_matched_length_beats_the_least_one_beside_a_longer_source(data, last):
+    translator = Translator(last, data, match_source_len=True, min_len=3)
+    assert all(translator.translate(["two", "one two three four."]))
 
 
 def test_half_a_character_is_named(data, last):
@@ -163,3 +169,4 @@ def test_a_path_that_fairseq_would_take_for_a_variable_is_refused(data, last, tm
         ("run multi30k --dir", odd / "run"),
     ):
         assert "for a variable; rename it" in refusal("deepnet", *command, cwd=tmp_path)
+    assert "for a variable; rename it" in refusal("fairseq-train", odd, TRAINING, cwd=tmp_path)

@@ -102,6 +102,7 @@ def test_an_update_is_the_same_on_any_number_of_gpus(
         ("--recipes 'c=--stop-time-hours 0.00001'", "in its --stop-time-hours"),
         ("--recipes 'd=--train-subset valid'", "in its --train-subset"),
         ("--recipes 'a=--dropout 0.3' 'a=--dropout 0'", "has two called a"),
+        ("--recipes 'e=--max-target-positions 4'", "in its --max-target-positions"),
         ("--recipes fast", "is not NAME=FLAGS"),
         ("--split dev", "has no split dev"),
     ],
@@ -135,6 +136,12 @@ def test_a_folder_holds_later_calls_to_what_its_runs_really_used(data, tmp_path)
     assert call(*compare(respelt), cwd=tmp_path).stdout == table
     assert (grid / "summary.md").read_text() == summary
 
+    idle = "--recipes default= 'warm=--max-source-positions 99 --restore-file none'"
+    assert (
+        "warm starts from a checkpoint"
+        in run(*compare(batch, idle, "--out more"), cwd=tmp_path).stderr
+    )
+
     (grid / "prenorm.1-1.default.1.bak").rename(grid / "prenorm.1-1.default.2")
     other, before = shutil.copytree(data, tmp_path / "other"), contents(grid)
     sentences = other / "train.en-de.de.bin"
@@ -158,12 +165,17 @@ def test_a_folder_holds_later_calls_to_what_its_runs_really_used(data, tmp_path)
 
 
 def test_a_run_that_a_time_limit_stopped_is_no_result(data, tmp_path):
-    flags = "--methods prenorm --depths 1 --max-update 2 --stop-time-hours 1e-9"
+    flags = "--methods prenorm --depths 1 --seeds 1 2 --max-update 2 --stop-time-hours 1e-9"
     command = "deepnet compare", data, "--out", tmp_path, FLAGS, flags
     assert "at update 1, before its length" in refusal(*command)
     result = tmp_path / "prenorm.1-1.default.1/result.json"
     assert not result.exists()
     # As an earlier release left it.
-    result.write_text(json.dumps(vars(results.Cell("prenorm", "1-1", "default", 1))))
-    assert "so it is not finished" in run(*command).stderr
+    for seed, state in ((1, "young"), (2, "diverged")):
+        cell = results.Cell("prenorm", "1-1", "default", seed)
+        (tmp_path / cell.name / "result.json").write_text(json.dumps(vars(cell) | {"state": state}))
+        assert (tmp_path / cell.name / "checkpoints/checkpoint_last.pt").exists()
+        (tmp_path / cell.name / "train.done").write_text("2\n0\n")
+    again = run(*command)
+    assert again.stderr.count("so it is not finished") == 1 and "diverged" in again.stdout
     assert json.loads(result.read_text())["update"] == 2

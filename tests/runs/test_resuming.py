@@ -21,6 +21,7 @@ from support.commands import (
     words,
 )
 from support.in_process import call, refused
+from support.own_data import contents
 
 from deepnet_fairseq.files import locked
 
@@ -321,6 +322,22 @@ def test_a_run_that_its_time_limit_stops_trains_on(length, driver, tmp_path):
     assert commands_run(run(*command, cwd=tmp_path)) == []
 
 
+def test_a_student_has_its_own_hours_and_knows_a_moved_or_unfinished_teacher(finished, tmp_path):
+    teacher = load(tmp_path / "run/default/average.pt")
+    teacher["extra_state"]["previous_training_time"] = 10 * 3600
+    torch.save(teacher, tmp_path / "run/default/average.pt")
+    (tmp_path / "run/default/train.done").unlink()
+    student, flags = "grow train MODEL=student", "-- --encoder-layers 2 --stop-time-hours 4"
+    first = run(*finished, student, "GROW_FROM=default", flags, cwd=tmp_path)
+    assert "the training of the teacher" in first.stderr
+    assert updates_of(tmp_path / "run/student/checkpoints/checkpoint_last.pt") == 2
+    shutil.copy(tmp_path / "run/default/average.pt", tmp_path / "moved.pt")
+    again = run(*finished, student, "GROW_FROM=moved.pt", flags, cwd=tmp_path)
+    assert commands_run(again) == ["grow"] and "teacher" not in again.stderr.replace(
+        str(tmp_path), ""
+    )
+
+
 def test_a_run_that_patience_ends_or_that_ends_with_its_time_is_finished(driver, tmp_path):
     patient = "train prepare LR=0 WARMUP=1 MAX_UPDATE=400 SAVE_EVERY=1 -- --patience 1"
     for flags in (
@@ -337,7 +354,9 @@ def test_every_restart_keeps_the_results_before_it(finished, tmp_path):
         names = "average.pt", "test.en-de.hyp", "test.en-de.score", "test.en-de.json"
         return [(tmp_path / "run/default" / f"{name}{end}").read_bytes() for name in names]
 
-    first = results()
+    first, before = results(), contents(tmp_path / "run")
+    assert "--bogus" in refusal(*finished, "SEED=2 --restart -- --bogus", cwd=tmp_path)
+    assert contents(tmp_path / "run") == before
     run(*finished, "SEED=2 --restart", cwd=tmp_path)
     second = results()
     run(*finished, "SEED=3 --restart", cwd=tmp_path)

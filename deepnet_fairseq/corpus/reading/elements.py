@@ -37,7 +37,7 @@ def elements(blocks: Iterable[str], name: str, tags: Collection[str]) -> Iterato
                 _forget(element)
         parser.close()
     except etree.XMLSyntaxError as error:
-        raise DataError(f"{name} is not well-formed XML: {error.msg}") from None
+        raise DataError(f"{name} is not well-formed XML: {' '.join(error.msg.split())}") from None
     yield from (element for _, element in parser.read_events())
 
 

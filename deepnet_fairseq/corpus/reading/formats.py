@@ -43,7 +43,7 @@ _UNREAD = {
         r'((#.*|\r)?\n)*msg(id|ctxt) "'
     ),
     "a file of subtitles; take out their text, one on each line": re.compile(
-        r"WEBVTT\b|\d+\r?\n[\d:,.]+ --> "
+        r"(WEBVTT\b(?s:.*?)|\d+\r?)\n[\d:,.]+ --> "
     ),
 }
 _XML_READERS = {"tmx": read_tmx, "xliff": read_xliff, "dataset": read_wmt_xml}
@@ -56,7 +56,7 @@ def open_text(
     """A table, or the lines of plain text. Lines from a pipe are not held up by this."""
     name, suffix, start = display_name(path), _suffix(path), stream.peek()
     if start.startswith(_PARQUET) or suffix == ".parquet":
-        return read_parquet(stream, name)
+        return read_parquet(stream, name, request)
     if start.startswith(_ZIP):
         raise DataError(f"{name} is a spreadsheet or a zip file; save it as CSV, or name it *.zip")
     blocks = decode_blocks(stream, name, request.encoding or _declared_encoding(start))
@@ -79,7 +79,7 @@ def open_text(
     must_be_table = len(request.roles) > 1 or bool(request.columns)
     is_named_json = suffix in _JSON_SUFFIXES and (must_be_table or text.startswith(tuple('{["')))
     if is_named_json or _is_json(first_line, request, must_be_table):
-        return read_json_lines(lines, name)
+        return read_json_lines(lines, name, request)
     if must_be_table or is_named_table or starts_with_header(first_line, request):
         return read_delimited(lines, name, suffix, request)
     return talk_lines(lines) if is_talks else lines
@@ -115,7 +115,7 @@ def _head(blocks: Iterator[str]) -> str:
 
 def _is_json(line: str, request: Request, must_be_table: bool) -> bool:
     """Lines of JSON can also be the very text, as in semantic parsing."""
-    if not line.startswith("{") or (record := json_record(1, line)).fault:
+    if not line.startswith("{") or (record := json_record(1, line, request)).fault:
         return False
     try:
         return must_be_table or bool(choose(record.columns, record.cells, request))

@@ -1,5 +1,6 @@
 """A segment's text, where TMX and XLIFF put the original document's codes into elements."""
 
+import html
 import re
 from typing import Any
 
@@ -10,16 +11,23 @@ _PAIRED = ("bpt", "ept", "it", "bx", "ex", "sc", "ec")
 PLACEHOLDERS = ("ph", "x", "ut")
 # Trados keeps tracked deletions in the text.
 _DELETED = "x-sdl-deleted"
-_SPACE = re.compile(r"(\s|\\[nrt]|\\(line|par|tab)\b|&nbsp;|&#(9|10|13|160);|<br\b[^>]*>)+", re.I)
-# The start of a tag, perhaps escaped twice, and RTF's commands and braces.
-_FORMATTING = re.compile(r"\s*(<|&lt;|\{?\\[a-z*]|\}\s*$)")
+# Kinds of placeholder that hold no words. The first two break a line.
+_BREAKING, _WORDLESS = ("lb", "pb"), ("fmt", "image", "link")
+# Dropping one of these would join two words. They are HTML's, Word's, RTF's and a program's.
+_BREAK = re.compile(
+    r"</?(\w+:)?(br|p|div|li|tr|td|h\d|tab)\b[^<>]*>|\\(line|par|tab|e[mn]dash|[nrt])(?![a-z])",
+    re.I,
+)
+_TAG = re.compile(r"<[^<>]*>")
+# Only beside a command, or alone, is a brace RTF's and not a variable's.
+_RTF = re.compile(r"\\[a-z]|^\s*([{}]|\{\s+\})\s*$")
 
 
 def text_of(element: Any) -> str:
     """With the text of inline elements and variables, and without formatting."""
     parts = [element.text or ""]
     for child in element:
-        if local_name(child) in (*_PAIRED, *PLACEHOLDERS):
+        if local_name(child) in (*_PAIRED, *PLACEHOLDERS, "cp"):
             parts.append(_in_place_of(child))
         elif child.get("mtype") != _DELETED:
             parts.append(text_of(child))
@@ -28,20 +36,23 @@ def text_of(element: Any) -> str:
 
 
 def is_blank(code: Any) -> bool:
-    """Whether the file says neither what a placeholder stands for nor of what kind it is."""
-    return not (_original(code) or _kind(code))
+    """Whether a placeholder may stand for words, and the file doesn't say for which."""
+    return not (_original(code) or _is_of_kind(code, _BREAKING + _WORDLESS))
 
 
 def _in_place_of(code: Any) -> str:
-    original = _original(code)
-    # Dropping a line break or a TAB would join two words.
-    if _kind(code).endswith("lb") or _SPACE.fullmatch(original):
+    # XLIFF 2 writes a control character as <cp>.
+    if local_name(code) == "cp" or _is_of_kind(code, _BREAKING):
         return " "
-    return "" if local_name(code) not in PLACEHOLDERS or _FORMATTING.match(original) else original
+    text = _TAG.sub("", _BREAK.sub("\n", html.unescape(_original(code))))
+    has_words = local_name(code) in PLACEHOLDERS and not _is_of_kind(code, _WORDLESS)
+    if has_words and not _RTF.search(text):
+        return re.sub(r"\s+", " ", text)
+    return " " if "\n" in text or text.isspace() else ""
 
 
-def _kind(code: Any) -> str:
-    return code.get("subType") or code.get("ctype") or code.get("type", "")
+def _is_of_kind(code: Any, kinds: tuple[str, ...]) -> bool:
+    return any(code.get(name, "").endswith(kinds) for name in ("ctype", "type", "subType"))
 
 
 def _original(code: Any) -> str:

@@ -10,7 +10,7 @@ from typing import IO, Any
 
 from ...errors import ConfigError, DataError
 from . import headings
-from .records import Column, Record, Table
+from .records import Column, Record, Request, Table
 
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _DOCUMENT = re.compile(r"[{[]|\[\s*[{[].*")
@@ -18,19 +18,19 @@ _BATCH_ROWS = 1000
 _BUFFER_BYTES = 1 << 20
 
 
-def read_json_lines(lines: Iterable[str], name: str) -> Table:
+def read_json_lines(lines: Iterable[str], name: str, request: Request) -> Table:
     """A line is an object, or a list or string whose texts have only their order."""
-    return Table("JSON Lines", _json_records(lines, name), is_ragged=True)
+    return Table("JSON Lines", _json_records(lines, name, request), is_ragged=True)
 
 
-def json_record(number: int, line: str) -> Record:
+def json_record(number: int, line: str, request: Request) -> Record:
     """One line's fields, with a name such as translation.de for each nested one."""
     try:
         value = json.loads(line, strict=False)
         if _SURROGATE.search(line):
             json.dumps(value, ensure_ascii=False).encode()
         if isinstance(value, dict):
-            return _record(number, value)
+            return _record(number, value, request)
     except UnicodeEncodeError:
         return Record(number, fault="half of an escaped character, such as \\ud83d")
     except (ValueError, RecursionError) as error:
@@ -41,12 +41,12 @@ def json_record(number: int, line: str) -> Record:
     return Record(number, (Column(),) * len(cells), cells)
 
 
-def _json_records(lines: Iterable[str], name: str) -> Iterator[Record]:
+def _json_records(lines: Iterable[str], name: str, request: Request) -> Iterator[Record]:
     is_first = True
     for number, line in enumerate(lines, 1):
         if not (text := line.strip()):
             continue
-        record = json_record(number, text)
+        record = json_record(number, text, request)
         if is_first and record.fault and _DOCUMENT.fullmatch(text):
             raise DataError(
                 f"{name} is one JSON document, and not JSON Lines; write one object on each "
@@ -56,11 +56,11 @@ def _json_records(lines: Iterable[str], name: str) -> Iterator[Record]:
         yield record
 
 
-def _record(number: int, row: dict[str, Any]) -> Record:
+def _record(number: int, row: dict[str, Any], request: Request) -> Record:
     fields = list(_flatten(row, ""))
     columns = tuple(headings.column(name) for name, _ in fields)
-    # These come last and have no role, so only --columns chooses them, and no number moves.
-    listed = [field for name, value in fields for field in _in_list(name, value)]
+    # Only --columns chooses these. They come last, so that no column's number moves.
+    listed = [inner for field in fields for inner in _in_list(*field)] if request.columns else []
     columns += tuple(Column(name) for name, _ in listed)
     return Record(number, columns, [value for _, value in fields + listed])
 
@@ -91,12 +91,12 @@ def _are_sentences(key: str, items: list[Any]) -> bool:
     return len(items) < 2 or key.lower().startswith("ref") or any(" " in item for item in items)
 
 
-def read_parquet(stream: IO[bytes], name: str) -> Table:
+def read_parquet(stream: IO[bytes], name: str, request: Request) -> Table:
     """Needs the optional pyarrow."""
-    return Table("Parquet", _parquet_records(stream, name), unit="row", is_ragged=True)
+    return Table("Parquet", _parquet_records(stream, name, request), unit="row", is_ragged=True)
 
 
-def _parquet_records(stream: IO[bytes], name: str) -> Iterator[Record]:
+def _parquet_records(stream: IO[bytes], name: str, request: Request) -> Iterator[Record]:
     try:
         import pyarrow.parquet
     except ImportError:
@@ -111,7 +111,7 @@ def _parquet_records(stream: IO[bytes], name: str) -> Iterator[Record]:
             file = pyarrow.parquet.ParquetFile(stream, buffer_size=_BUFFER_BYTES, pre_buffer=False)
             batches = file.iter_batches(_BATCH_ROWS, use_threads=False)
             rows = (row for batch in batches for row in batch.to_pylist(maps_as_pydicts="lossy"))
-            yield from (_record(number, row) for number, row in enumerate(rows, 1))
+            yield from (_record(number, row, request) for number, row in enumerate(rows, 1))
         except (pyarrow.ArrowException, OSError, UnicodeError) as error:
             cause = str(error).partition("\n")[0]
             raise DataError(f"{name} is truncated or damaged Parquet: {cause}") from None

@@ -16,7 +16,7 @@ from .columns import AbsentColumnError
 from .formats import open_text
 from .picking import Picker, RowError
 from .quoting import SAMPLE_LINES
-from .records import ColumnRole, Request, Table
+from .records import ColumnRole, Request, StandIn, Table
 from .sgml import DocumentOrder
 
 logger = logging.getLogger(__name__)
@@ -65,7 +65,7 @@ class Reader:
             self.chosen = self.chosen + [str(n + 1) for n in range(len(self.chosen), width)]
             waiting.seek(0)
             for texts in map(json.loads, waiting):
-                yield *texts, *texts[-1:] * (width - len(texts))
+                yield *texts, *[StandIn(texts[-1])] * (width - len(texts))
 
     def _table_rows(self, table: Table) -> Iterator[Row | None]:
         picker = Picker(table, self._name, self._request)

@@ -21,6 +21,10 @@ class ColumnRole(str, Enum):
     METADATA = "metadata"
 
 
+class StandIn(str):
+    """Another reference, repeated where a row has fewer than the rest."""
+
+
 class Column(NamedTuple):
     """A heading or key, and what it says. A table without a header has no names."""
 

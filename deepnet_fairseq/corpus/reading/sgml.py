@@ -4,6 +4,7 @@ They have bare ampersands and unquoted attributes, which XML parsers refuse or d
 """
 
 import html
+import logging
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from ...errors import DataError
 from ..lines import MAX_LINE_CHARACTERS, align
 from .records import Column, ColumnRole, Record, Request, Table
 from .versions import Key, Versions
+
+logger = logging.getLogger(__name__)
 
 _ELEMENT = re.compile(
     r"<!--.*?(?P<comment_end>-->|\Z)|<(?P<tag>(?:src|ref|tst)set|doc)\b(?P<attributes>[^>]*)>"
@@ -28,8 +31,12 @@ _SETS = {
 }
 _TALK_TEXT = re.compile(r"<(title|description)>(.*)</\1>")
 _TALK_METADATA = re.compile(r"</?(doc|url|keywords|speaker|talkid|reviewer|translator)\b[^>]*>.*")
-# Text that begins a line or follows an element's end, as against <reviewer>NAME</reviewer>.
-_STRAY_TEXT = re.compile(r"(?:^|</\w+>|/>)[ \t\r\ufeff]*[^<\s\ufeff]", re.M)
+# Between segments: IWSLT's notes on a talk, and any tag. The group is whatever else there is.
+_BETWEEN = re.compile(
+    r"<(url|keywords|speaker|talkid|reviewer|translator|title|description)\b[^<>]*>[^<]*</\1>"
+    r"|<[/?!]?[a-z][^<>]*>|(?P<text>[^\s\ufeff])",
+    re.I,
+)
 
 
 def talk_lines(lines: Iterable[str]) -> Iterator[str]:
@@ -102,42 +109,55 @@ def _segments(blocks: Iterable[str], name: str) -> Iterator[tuple[Column, Key, s
 
 
 def _elements(blocks: Iterable[str], name: str) -> Iterator[re.Match[str]]:
-    content, line, follows_segment = "", 1, False
-
-    def refuse_text(start: int, end: int) -> None:
-        """Titles stand before a document's first segment. Any later text would be lost."""
-        if follows_segment and (stray := _STRAY_TEXT.search(content[start:end])):
-            number = line + content.count("\n", 0, start + stray.end())
-            raise DataError(
-                f"{name}, line {number}: text outside <seg>, in a file that begins as SGML; put "
-                "each sentence in a <seg>, or none"
-            )
-
+    content, line, gaps = "", 1, _Gaps(name)
     for block in blocks:
         content += block
         done = 0
         for element in _ELEMENT.finditer(content):
-            refuse_text(done, element.start())
             if "" in (element["end"], element["comment_end"]):
-                done = element.start()
                 is_cut = element.end() == len(content)
-                if not is_cut or len(content) - done > 2 * MAX_LINE_CHARACTERS:
-                    raise _never_closed(name, line + content.count("\n", 0, done), element)
+                if not is_cut or len(content) - element.start() > 2 * MAX_LINE_CHARACTERS:
+                    raise _never_closed(
+                        name, line + content.count("\n", 0, element.start()), element
+                    )
                 break
+            gaps.look(content, line, done, element.start())
+            gaps.note(element)
             done = element.end()
-            follows_segment = not element["tag"] and (
-                follows_segment or element["segment"] is not None
-            )
             yield element
         else:
-            # A tag may have begun.
-            start, done = done, max(done, content.rfind("<"), len(content) - MAX_LINE_CHARACTERS)
-            refuse_text(start, done)
+            # A gap waits for its end, unless it is very long.
+            gaps.look(content, line, done, done := max(done, len(content) - MAX_LINE_CHARACTERS))
         line += content.count("\n", 0, done)
         content = content[done:]
-    if unclosed := _ELEMENT.match(content):
-        raise _never_closed(name, line, unclosed)
-    refuse_text(0, len(content))
+    if unclosed := _ELEMENT.search(content):
+        raise _never_closed(name, line + content.count("\n", 0, unclosed.start()), unclosed)
+    gaps.look(content, line, 0, len(content))
+
+
+@dataclass
+class _Gaps:
+    """Text outside any <seg>. In a document it may be a title, and with none the file is prose."""
+
+    name: str
+    has_document: bool = False
+    has_segment: bool = False
+    has_warned: bool = False
+
+    def note(self, element: re.Match[str]) -> None:
+        self.has_document |= bool(element["tag"])
+        self.has_segment |= element["segment"] is not None
+
+    def look(self, content: str, first_line: int, start: int, end: int) -> None:
+        if self.has_warned or not (self.has_document or self.has_segment):
+            return
+        if text := next((m for m in _BETWEEN.finditer(content, start, end) if m["text"]), None):
+            line = first_line + content.count("\n", 0, text.start())
+            where = f"{self.name}, line {line}: text outside <seg>"
+            if not self.has_document:
+                raise DataError(f"{where}, in a file that begins as SGML; tag every line, or none")
+            logger.warning(f"{where} is left out, here and from here on")
+            self.has_warned = True
 
 
 def _never_closed(name: str, line: int, element: re.Match[str]) -> DataError:

@@ -47,7 +47,7 @@ and works with `Seq2SeqTrainer`, gradient checkpointing, `resize_token_embedding
 `target_modules` can be `q_proj`, `k_proj`, `v_proj`, `out_proj`, `fc1` and `fc2`.{stock_warning}
 
 The tokeniser finds the tokens of `add_tokens` in a text only if it was loaded with
-`split_special_tokens=False`.
+`split_special_tokens=False`.{target_tags}
 
 ## Checks
 
@@ -70,7 +70,9 @@ _STOCK_WARNING = f"""
 
 **Don't train or resize it as the stock class**, which loads without that argument and goes wrong
 in silence there. That class translates rightly, with the default cache. As a reminder, it reports
-the unexpected key `{NOTICE}`, which holds no weights."""
+the unexpected key `{NOTICE}`, which holds no weights. A folder that it saves
+lacks the Python files, so copy them there."""
+_TARGET_TAGS = " Begin each `text_target` with its language's tag."
 _TRUST = ", trust_remote_code=True"
 
 
@@ -120,6 +122,7 @@ def model_card(
         beam=exported.generation_config.num_beams,
         cap=exported.generation_config.max_length - 2,
         notes=notes,
+        target_tags=_TARGET_TAGS * (has_stock_tokenizer and any(t for _, t in directions.values())),
         stock_warning=_STOCK_WARNING * hasattr(exported, NOTICE),
         findings="\n".join(f"- {finding}" for finding in findings),
     )

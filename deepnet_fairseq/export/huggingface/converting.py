@@ -63,18 +63,17 @@ def _stock_type(model: Any) -> str | None:
     return found if found == "fsmt" or len(encoder.dictionary) <= len(decoder.dictionary) else None
 
 
-def _vocabulary(model: Any) -> dict[str, Any]:
+def _token_ids(model: Any) -> dict[str, Any]:
     symbols = model.decoder.dictionary
     ids = {f"{name}_token_id": getattr(symbols, name)() for name in ("bos", "pad", "eos")}
-    is_joint = model.encoder.dictionary.symbols == symbols.symbols
-    return ids | {"decoder_start_token_id": symbols.eos(), "joint_vocabulary": is_joint}
+    return ids | {"decoder_start_token_id": symbols.eos()}
 
 
 def _stock(model: Any, model_type: str, weights: dict[str, Tensor]) -> Any:
     encoder, decoder = model.stacks
     spec, positions = decoder.spec, max(model.max_positions())
     kind = MENDED[model_type]
-    options = _vocabulary(model) | {
+    options = _token_ids(model) | {
         "auto_map": {"AutoModelForSeq2SeqLM": f"modeling_mended.{kind.__name__}"},
         "d_model": spec.width,
         "activation_function": _ACTIVATIONS[spec.activation],
@@ -127,7 +126,7 @@ def _own(model: Any, folds: bool, weights: dict[str, Tensor]) -> Any:
         for name, table in tables.items()
         if table.weight is model.decoder.embed_tokens.weight
     }
-    options: dict[str, Any] = _vocabulary(model) | {
+    options: dict[str, Any] = _token_ids(model) | {
         "stacks": stacks,
         "split_projections": True,
         "tied": tied,

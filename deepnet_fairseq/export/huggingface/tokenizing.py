@@ -54,8 +54,9 @@ class TokenizerWriter:
             {tags.get(name, name): index for index, name in enumerate(token_names(symbols))}
             for symbols in dictionaries
         ]
-        # A token that a user adds gets the id after the source's last, which no target may have.
-        self._ids[0] |= {f"<idle {i}>": i for i in range(*map(len, self._ids))}
+        # A token that a user adds gets the next id, which must be free on both sides.
+        size = max(map(len, self._ids))
+        self._ids = [ids | {f"<idle {i}>": i for i in range(len(ids), size)} for ids in self._ids]
         for name, ids in zip(VOCABULARIES, self._ids, strict=True):
             write_json(folder.path / name, ids, indent=0)
         self._config: dict[str, Any] = SPECIAL_TOKENS | {

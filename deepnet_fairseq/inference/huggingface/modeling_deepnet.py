@@ -25,7 +25,6 @@ class DeepnetConfig(PreTrainedConfig):
     model_type = "deepnet"
     stacks: dict[str, dict[str, Any]] | None = None
     tied: dict[str, str] | None = None
-    joint_vocabulary: bool = False
     # Formats 2 and 3 have query, key and value in one matrix.
     split_projections: bool = False
     is_encoder_decoder: bool = True
@@ -68,10 +67,10 @@ class DeepnetForConditionalGeneration(
         """`forward` makes its own, as `generate` would look for the sizes under other names."""
         return False
 
-    def _note_sizes(self, sources: int, targets: int) -> None:
-        self.config.vocab_size = targets
-        for side, rows in zip(Side, (sources, targets), strict=True):
-            self.config.stacks[side.value]["vocab_size"] = rows
+    def _note_size(self, rows: int) -> None:
+        self.config.vocab_size = rows
+        for stack in self.config.stacks.values():
+            stack["vocab_size"] = rows
 
     def forward(
         self,

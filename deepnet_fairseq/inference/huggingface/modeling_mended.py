@@ -4,6 +4,7 @@ Each has its parent's name, configuration and weights. So a folder, and any that
 loads as the parent without `trust_remote_code`.
 """
 
+from functools import wraps
 from typing import Any
 
 import torch
@@ -30,17 +31,11 @@ class _Mended(ShiftsLabels, ResizesEachTable):
 
 
 class _OfBartsFamily(_Mended):
-    """All tables have one size, and a smaller source's ends in idle rows."""
-
-    def _table_sizes(self: Any, wanted: int, targets: int) -> tuple[int, int]:
-        rows = wanted if self.config.joint_vocabulary else max(wanted, targets)
-        return rows, rows
-
-    def _note_sizes(self: Any, sources: int, targets: int) -> None:
-        self.config.vocab_size = targets
-        self._get_resized_embeddings(self.model.shared, targets, mean_resizing=False)
+    def _note_size(self: Any, rows: int) -> None:
+        self.config.vocab_size = rows
+        self._get_resized_embeddings(self.model.shared, rows, mean_resizing=False)
         if hasattr(self, "final_logits_bias"):
-            self._resize_final_logits_bias(targets)
+            self._resize_final_logits_bias(rows)
 
 
 class M2M100ForConditionalGeneration(_OfBartsFamily, transformers.M2M100ForConditionalGeneration):
@@ -61,6 +56,14 @@ class _EncoderLayer(GradientCheckpointingLayer, modeling_fsmt.EncoderLayer):
 
 class _DecoderLayer(GradientCheckpointingLayer, modeling_fsmt.DecoderLayer):
     pass
+
+
+class _Encoder(modeling_fsmt.FSMTEncoder):
+    """`generate` gives it no ids beside `inputs_embeds`, and FSMT's insists on them."""
+
+    @wraps(modeling_fsmt.FSMTEncoder.forward)
+    def forward(self, input_ids: Any = None, *inputs: Any, **options: Any) -> Any:
+        return super().forward(input_ids, *inputs, **options)
 
 
 class _CausalDecoder(modeling_fsmt.FSMTDecoder):
@@ -85,7 +88,7 @@ class FSMTForConditionalGeneration(_Mended, transformers.FSMTForConditionalGener
     def __init__(self, config: Any) -> None:
         super().__init__(config)
         encoder, decoder = self._stacks()
-        decoder.__class__ = _CausalDecoder
+        encoder.__class__, decoder.__class__ = _Encoder, _CausalDecoder
         for stack, kind in ((encoder, _EncoderLayer), (decoder, _DecoderLayer)):
             for layer in stack.layers:
                 layer.__class__ = kind
@@ -96,8 +99,8 @@ class FSMTForConditionalGeneration(_Mended, transformers.FSMTForConditionalGener
     def set_output_embeddings(self, value: Any) -> None:
         self.model.decoder.output_projection = value
 
-    def _note_sizes(self, sources: int, targets: int) -> None:
-        self.config.src_vocab_size, self.config.tgt_vocab_size = sources, targets
+    def _note_size(self, rows: int) -> None:
+        self.config.src_vocab_size = self.config.tgt_vocab_size = rows
 
     def forward(
         self,

@@ -6,7 +6,7 @@ from torch import nn
 
 
 class ResizesEachTable:
-    """For a `transformers` model, whose `config.joint_vocabulary` says if both sides have one.
+    """For a `transformers` model, whose two sides may have vocabularies of their own.
 
     The stock method has one vocabulary in mind. It cuts a larger target table down to the
     source's size, and in BART's family it puts the encoder's table in place of the decoder's.
@@ -24,23 +24,24 @@ class ResizesEachTable:
         pad_to_multiple_of: int | None = None,
         mean_resizing: bool = True,
     ) -> Any:
-        """A tokeniser adds its tokens to the source's, so a separate target table stays."""
+        """The tokeniser's length is the larger table's, and its added tokens serve both sides."""
         source, target = (stack.embed_tokens for stack in self._stacks())
-        rows = new_num_tokens or len(source.weight)
+        sizes = len(source.weight), len(target.weight)
+        rows = new_num_tokens or max(sizes)
         rows += -rows % (pad_to_multiple_of or 1)
-        sizes = self._table_sizes(rows, len(target.weight))
+        if rows == max(sizes):
+            return source
+        if rows < max(sizes) and sizes[0] != sizes[1]:
+            raise ValueError(f"the two sides have {sizes} tokens, so they can't shrink to one size")
         # Each keeps its parameter, so those that are tied stay so.
-        for table, size in zip((source, target), sizes, strict=True):
-            self._get_resized_embeddings(table, size, mean_resizing=mean_resizing)
+        for table in (source, target):
+            self._get_resized_embeddings(table, rows, mean_resizing=mean_resizing)
         output = self.get_output_embeddings()
-        resized = self._get_resized_lm_head(output, sizes[1], mean_resizing=mean_resizing)
+        resized = self._get_resized_lm_head(output, rows, mean_resizing=mean_resizing)
         self.set_output_embeddings(resized.requires_grad_(output.weight.requires_grad))
-        self._note_sizes(*sizes)
+        self._note_size(rows)
         return source
 
-    def _table_sizes(self: Any, wanted: int, targets: int) -> tuple[int, int]:
-        return wanted, wanted if self.config.joint_vocabulary else targets
-
-    def _note_sizes(self, sources: int, targets: int) -> None:
-        """Bring up to date all else that depends on them, such as the configuration."""
+    def _note_size(self, rows: int) -> None:
+        """Bring up to date all else that depends on it, such as the configuration."""
         raise NotImplementedError

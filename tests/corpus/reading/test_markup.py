@@ -173,6 +173,19 @@ def test_nothing_outside_the_file_is_read(write, tmp_path):
         (tmx, "<ph>&amp;nbsp;</ph>", " "),
         (tmx, r"<ut>\par </ut>", " "),
         (tmx, "<ph>{name}</ph>", "{name}"),
+        (tmx, "<ph>{}</ph>", "{}"),
+        (tmx, r"<ph>\n%s</ph>", " %s"),
+        (tmx, r"<ph>{\line}</ph>", " "),
+        (tmx, r"<ph>\par\pard</ph>", " "),
+        (tmx, "<ph>&lt;/b&gt;&lt;br/&gt;&lt;i&gt;</ph>", " "),
+        (tmx, "<ph>&lt;w:br/&gt;</ph>", " "),
+        (tmx, '<bpt i="1">&lt;li class="a"&gt;</bpt>', " "),
+        (tmx, '<bpt i="1">&lt;a href="b"&gt;</bpt>', ""),
+        (tmx, "<ph>&amp;#xA;</ph>", " "),
+        (tmx, "<ph>&amp;amp;</ph>", "&"),
+        (xliff_1, '<ph id="1">&lt;xliff:g id="n"&gt;%d&lt;/xliff:g&gt;</ph>', "%d"),
+        (xliff_1, '<ph id="1" ctype="image">logo.png</ph>', ""),
+        (xliff_2, '<cp hex="0009"/>', " "),
         (tmx, r"<ut>{\i </ut><ut>}</ut><ph>&lt;img/&gt;</ph>", ""),
     ],
 )
@@ -184,8 +197,9 @@ def test_a_code_is_a_variable_a_space_or_formatting(write, code, text, caplog):
     assert not caplog.text
 
 
-def test_a_placeholder_that_says_nothing_draws_a_warning(caplog):
-    content = xliff_1([ROWS[0], ("Take | now", "Nimm | jetzt")]).replace("|", '<x id="1"/>')
+@pytest.mark.parametrize("code", ['<x id="1"/>', '<x id="1" ctype="x-variable"/>'])
+def test_a_placeholder_that_says_nothing_draws_a_warning(code, caplog):
+    content = xliff_1([ROWS[0], ("Take | now", "Nimm | jetzt")]).replace("|", code)
     assert read_content("t.xlf", content)[1] == ("Take  now", "Nimm  jetzt")
     assert "t.xlf, line 4: a placeholder doesn't say" in caplog.text and "1 unit(s)" in caplog.text
 
@@ -202,8 +216,8 @@ def test_the_header_of_a_converted_gettext_file_is_no_pair():
         ('<seg id="1">A dog</seg>\nTwo men.\nA cat.', 2),
         ('<seg id="1">A dog</seg> runs\n', 1),
         ('<seg id="1">A dog</seg>\n\n<b>Two</b> men.\n', 3),
-        (sgml(["one", "two"]).replace('<seg id="2">two</seg>', "two"), 5),
-        (sgml(["one"] * 20_000) + "<!-- the end -->\nlost\n" + sgml(["two"]), 20_008),
+        ('<seg id="1">A dog</seg>\n<b>Two men.</b>\n', 2),
+        ('<seg id="1">A dog</seg>\n<3 cats\n', 2),
     ],
     ids=range(5),
 )
@@ -213,10 +227,25 @@ def test_text_after_a_segment_is_not_lost_in_silence(content, line):
         read("t.en,t.en")
 
 
-def test_credits_after_a_talks_segments_are_no_text():
+@pytest.mark.parametrize(
+    ("content", "line"),
+    [
+        ('<doc id="1">\nOne.\nTwo.\n<seg id="1">Three.</seg>\n</doc>', 2),
+        (sgml(["one", "two"]).replace('<seg id="2">two</seg>', "two"), 5),
+        (sgml(["one"] * 20_000) + "<!-- more -->\n<doc>\nlost\n</doc>", 20_009),
+    ],
+    ids=range(3),
+)
+def test_text_beside_a_documents_segments_draws_a_warning(content, line, caplog):
+    Path("t.en").write_text(content)
+    read("t.en,t.en")
+    assert caplog.text.count(f"t.en, line {line}: text outside <seg> is left out") == 2
+
+
+def test_a_talks_credits_are_no_text(caplog):
     credits = '<reviewer href="x">A Name</reviewer>\n<translator>Another</translator>\n</doc>'
     Path("t.xml").write_text("\ufeff".join([sgml(["one"]).replace("</doc>", credits)] * 2))
-    assert read("t.xml,t.xml") == [("one", "one")] * 2
+    assert read("t.xml,t.xml") == [("one", "one")] * 2 and not caplog.text
 
 
 @pytest.mark.parametrize(
@@ -232,5 +261,5 @@ def test_a_file_whose_keys_would_pass_for_text_is_refused(content, kind):
     Path("t.po").write_bytes(content.encode())
     with pytest.raises(DataError, match=f"t.po is a .*{kind}"):
         read("t.po,t.po")
-    Path("t.po").write_text("# 1\nTo jest polski tekst.\n")
+    Path("t.po").write_text("WEBVTT to format.\nTo jest polski tekst.\n")
     assert len(read("t.po,t.po")) == 2
