@@ -40,10 +40,8 @@ class Paragraphs:
 
     def join(self, translations: Sequence[str]) -> str:
         texts = list(filter(None, translations))
-        may_be_unspaced = len(texts) > 1 and not self._tokenized
-        return ("" if may_be_unspaced and script_of_text(texts) in ("Hani", "Jpan") else " ").join(
-            texts
-        )
+        script = script_of_text(texts) if len(texts) > 1 and not self._tokenized else None
+        return ("" if script in ("Hani", "Jpan") else " ").join(texts)
 
     def has_lost_sentences(self, line: str, tokens: int, translated: int) -> bool:
         """Whether a line of so many `tokens` came out as far too few `translated` ones."""

@@ -49,7 +49,7 @@ def execute(planner: Planner, names: Collection[str], shell: Shell | None) -> Sc
             for stage in STAGES[name](plan):
                 print(stage.command_line())
             continue
-        if name in _MODEL_STAGES[:-1] and STAGES[name](plan):
+        if name == _first_derivation(plan, names):
             _refuse_conflicts(planner(), [n for n in _MODEL_STAGES if n in names])
         with _lock(plan, name) if plan.is_first_node else nullcontext():
             for stage in STAGES[name](plan):
@@ -59,6 +59,11 @@ def execute(planner: Planner, names: Collection[str], shell: Shell | None) -> Sc
         if name in _DATA_STAGES:
             plan = planner()
     return scores
+
+
+def _first_derivation(plan: Plan, names: Collection[str]) -> str | None:
+    """Without one, nothing comes before the refusals of `train` itself."""
+    return next((n for n in _MODEL_STAGES[:-1] if n in names and STAGES[n](plan)), None)
 
 
 def _refuse_conflicts(plan: Plan, names: list[str]) -> None:
