@@ -12,6 +12,7 @@ from ..models.architectures import METHODS
 from ..runs import results, summary
 from ..runs.comparison import Comparison
 from ..runs.results import Cell
+from ..runs.terms import Terms
 from . import options
 
 logger = logging.getLogger(__name__)
@@ -52,7 +53,7 @@ def run(args: argparse.Namespace) -> None:
     caps = {"--max-len-a": args.max_len_a, "--max-len-b": args.max_len_b}
     cap = [word for flag, n in caps.items() if n is not None for word in (flag, str(n))]
     data = DataFolder.open(args.data)
-    comparison = Comparison(args.out, data, args.fairseq_flags, recipes, args.split, decoding, cap)
+    terms = Terms(data, args.split, args.fairseq_flags, recipes, decoding, cap)
     depths = [each if "-" in each else f"{each}-{each}" for each in args.depths]
     choices = dict.fromkeys(itertools.product(args.methods, depths, recipes, args.seeds))
     cells, baseline = [Cell(*choice) for choice in choices], args.baseline or args.methods[0]
@@ -62,7 +63,7 @@ def run(args: argparse.Namespace) -> None:
             f"--baseline {baseline} is not among the runs; give a method, or the start of a run's "
             f"name such as {cells[0].name.rpartition('.')[0]}"
         )
-    comparison.run(cells, args.jobs)
+    Comparison(args.out, terms).run(cells, args.jobs)
     finished = results.read_results(args.out, list(METHODS))
     table = results.table(finished)
     write_text(args.out / "table.md", table)

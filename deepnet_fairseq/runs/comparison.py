@@ -13,7 +13,6 @@ from queue import SimpleQueue
 from typing import Any
 
 from ..checkpoints.run_folder import progress_of
-from ..corpus.folder import DataFolder
 from ..corpus.workers import available_cores
 from ..diagnostics import journal
 from ..errors import ConfigError, DataError, DivergenceError, TimeLimitError
@@ -35,28 +34,22 @@ _OWN_FLAGS = ("--arch", "-a", "--seed", "--save-dir", "--encoder-layers", "--dec
 
 @dataclass(frozen=True)
 class Comparison:
-    """What all runs of one folder share."""
+    """The runs of one folder."""
 
     folder: Path
-    data: DataFolder
-    flags: list[str]
-    recipes: dict[str, list[str]]
-    split: str
-    decoding: list[str]
-    length_cap: list[str]
+    terms: Terms
 
     def run(self, cells: Sequence[Cell], jobs: int) -> None:
         """Finish every cell that has no result yet."""
-        data = self.data
+        terms, data = self.terms, self.terms.data
         if (count := len(data.manifest.pairs)) != 1:
             raise DataError(f"{data.path} has {count} language pairs, and a comparison takes one")
         (pair,) = data.manifest.pairs
-        if not (data.path / "raw" / f"{self.split}.{pair}.src").is_file():
-            raise DataError(f"{data.path} has no split {self.split} to translate")
+        if not (data.path / "raw" / f"{terms.split}.{pair}.src").is_file():
+            raise DataError(f"{data.path} has no split {terms.split} to translate")
         require_literal(self.folder.resolve())
-        terms = Terms(data, self.split, self.flags, self.recipes, self.decoding, self.length_cap)
         options = {cell: self._vetted(cell) for cell in cells}
-        for name, flags in self.recipes.items():
+        for name, flags in terms.recipes.items():
             terms.require_shared_budget(name, flags)
         with locked(self.folder / "lock", f"another comparison still uses {self.folder}"):
             results = read_results(self.folder, [])
@@ -72,14 +65,12 @@ class Comparison:
             plans = {cell: self._plan(cell, options[cell], rules, len(gpus)) for cell in waiting}
             _run_all(plans, jobs, gpus)
 
-    def _flags(self, cell: Cell) -> list[str]:
-        return [*cell.flags, *self.flags, *self.recipes[cell.recipe]]
-
     def _vetted(self, cell: Cell) -> Namespace:
         """The run's options. Mistakes in its flags show now, not hours later."""
-        if taken := flag_names([*self.flags, *self.recipes[cell.recipe]]) & set(_OWN_FLAGS):
+        given = self.terms.flags_of(cell.recipe)
+        if taken := flag_names(given) & set(_OWN_FLAGS):
             raise ConfigError(f"{min(taken)} comes from --methods, --depths, --seeds and --out")
-        args = training_flags.parse(self.data.path, self._flags(cell))
+        args = training_flags.parse(self.terms.data.path, [*cell.flags, *given])
         if not args.max_update:
             raise ConfigError("the runs need one budget; give --max-update")
         return args
@@ -97,20 +88,21 @@ class Comparison:
         return stopped
 
     def _plan(self, cell: Cell, args: Namespace, rules: dict[str, Any], gpus: int) -> Plan:
-        folder, flags = self.folder.resolve() / cell.name, self._flags(cell)
+        terms, folder = self.terms, self.folder.resolve() / cell.name
+        flags = [*cell.flags, *terms.flags_of(cell.recipe)]
         if not (is_first_comparison(rules) or "--distributed-world-size" in flag_names(flags)):
             # GPUs share out an update's batches, so that it is the same on any machine.
             passes, most = math.gcd(*args.update_freq), 1 if args.cpu else max(gpus, 1)
             workers = max(n for n in range(1, most + 1) if passes % n == 0)
             each = ",".join(str(count // workers) for count in args.update_freq)
             flags += ["--distributed-world-size", str(workers), "--update-freq", each]
-        train = ["fairseq-train", str(self.data.path), "--user-dir", "deepnet_fairseq"]
+        train = ["fairseq-train", str(terms.data.path), "--user-dir", "deepnet_fairseq"]
         train += ["--save-dir", str(folder / "checkpoints"), "--no-epoch-checkpoints"]
         train += ["--keep-interval-updates", "1", *flags]
-        decoding = self.decoding + shlex.split(rules["length cap"]) + user_dir_flags(flags)
-        (pair,) = self.data.manifest.pairs
-        test = Evaluation(self.split, pair, folder / TRANSLATIONS, decoding, pair)
-        return Plan(folder, self.data.path, folder, train, args.max_update, [test], args.max_epoch)
+        decoding = terms.decoding + shlex.split(rules["length cap"]) + user_dir_flags(flags)
+        (pair,) = terms.data.manifest.pairs
+        test = Evaluation(terms.split, pair, folder / TRANSLATIONS, decoding, pair)
+        return Plan(folder, terms.data.path, folder, train, args.max_update, [test], args.max_epoch)
 
 
 def _run_all(plans: dict[Cell, Plan], jobs: int, gpus: list[str]) -> None:

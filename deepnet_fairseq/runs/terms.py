@@ -46,16 +46,20 @@ class Terms:
     decoding: list[str]
     length_cap: list[str]
 
+    def flags_of(self, recipe: str) -> list[str]:
+        return [*self.flags, *self.recipes[recipe]]
+
     def require_shared_budget(self, name: str, recipe: list[str], remedy: str = "") -> None:
         shared, own = (self._read([*self.flags, *more])[0] for more in ([], recipe))
         differing = [option for option in own if own[option] != shared.get(option)]
-        for option in differing:
-            is_limit = option in (*_LENGTH_LIMITS, "truncate_source")
-            if option not in _BUDGET.split() and (not is_limit or self._skips_nothing(shared, own)):
-                continue
+        budget = _BUDGET.split()
+        limits = [*_LENGTH_LIMITS, "truncate_source"]
+        if set(limits) & set(differing) and not self._skips_nothing(shared, own):
+            budget += limits
+        if changed := [option for option in differing if option in budget]:
             raise ConfigError(
                 f"the recipe {name} changes the budget, which all runs share, in its "
-                f"{flag(option)}{remedy}"
+                f"{flag(changed[0])}{remedy}"
             )
         if {"finetune_from_model", "restore_file"}.intersection(differing):
             logger.warning(

@@ -61,10 +61,12 @@ class Train(Stage):
     def is_stale(self) -> bool:
         # Earlier releases recorded a training as done when its time limit had stopped it.
         had_limit = TIME_LIMIT in flag_names([*self.record.saved(), *self.command])
-        return super().is_stale() or (had_limit and self._was_cut_short())
+        return super().is_stale() or (had_limit and self._stopped_at() is not None)
 
-    def _was_cut_short(self) -> bool:
-        return self._progress().was_cut_short(self.plan.max_update, self.plan.max_epoch)
+    def _stopped_at(self) -> int | None:
+        """The update at which the time limit cut the training short, if it did."""
+        progress, length = self._progress(), (self.plan.max_update, self.plan.max_epoch)
+        return progress.updates if progress.was_cut_short(*length) else None
 
     def refuse_conflicts(self) -> None:
         if self.plan.identity:
@@ -131,10 +133,10 @@ class Train(Stage):
             self._call_fairseq(shell)
         if plan.monitor_may_stop and (stopped := plan.checkpoints / journal.STOPPED).is_file():
             raise DeepnetError(f"the monitor stopped this run:\n{stopped.read_text().strip()}")
-        if self._time_limit and self._was_cut_short():
+        if self._time_limit and (update := self._stopped_at()) is not None:
             raise TimeLimitError(
-                f"{TIME_LIMIT} stopped {plan.folder} at update {self._progress().updates}, before "
-                "its length; give the same command again to train on"
+                f"{TIME_LIMIT} stopped {plan.folder} at update {update}, before its length; give "
+                "the same command again to train on"
             )
         if plan.average:
             run_folder.newest(plan.checkpoints, plan.average, delete_older=True)

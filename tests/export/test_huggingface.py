@@ -12,6 +12,7 @@ from support.commands import ROOT, refusal, run, run_fresh, train
 from support.huggingface import (
     FORMATS,
     LAST,
+    LEARNED,
     SHORT,
     TEXTS,
     assert_same_search,
@@ -62,6 +63,8 @@ def test_the_cards_code_translates_without_fairseq(data, trained, stock, shipped
     assert classes(stock) == ("fsmt", "MarianTokenizer")
     assert classes(shipped) == ("deepnet", "DeepnetTokenizer")
     assert "trust_remote_code" not in card_code(stock)
+    mends = {"labels.py", "modeling_mended.py", "vocabulary_tables.py"}
+    assert {file.name for file in stock.glob("*.py")} == mends
     (exports / "elsewhere.py").write_text(ELSEWHERE)
     arguments = Path(sys.executable), "elsewhere.py", repr(json.dumps(TEXTS)), "stock shipped"
     first, second = map(json.loads, run_fresh(*arguments, cwd=exports).stdout.splitlines())
@@ -112,9 +115,6 @@ def test_a_users_scheme_that_does_not_fold_is_refused_by_name(tmp_path, monkeypa
     with pytest.raises(CheckpointError, match="Mine is your own code"):
         export(*sample("v1/subln_transparent"), tmp_path / "out")
     assert not list(tmp_path.iterdir())
-
-
-LEARNED = "--encoder-learned-pos --decoder-learned-pos --layernorm-embedding"
 
 
 @pytest.mark.parametrize(

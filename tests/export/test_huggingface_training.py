@@ -4,14 +4,13 @@ import pytest
 import torch
 from support.commands import run, train
 from support.corpus import pairs
-from support.huggingface import LAST, SHORT, classes, export, sample
+from support.huggingface import LAST, LEARNED, SHORT, classes, export, sample
 from torch.nn.functional import cross_entropy
 
 from deepnet_fairseq.checkpoints.opening import Checkpoint
 
 pytestmark = pytest.mark.filterwarnings("ignore:`past_key_values` is deprecated")
 
-LEARNED = "--encoder-learned-pos --decoder-learned-pos --layernorm-embedding"
 # Each kind's class, whether it has a vocabulary for each language, and its flags.
 KINDS = {
     "fsmt-tied": ("fsmt", False, "--share-all-embeddings --decoder-layers 3"),
@@ -61,10 +60,10 @@ class Export:
     def batch(self, model=None):
         return self.collator(model)(self.rows)
 
-    def our_loss(self, rows=None, smoothing=0.0):
+    def our_loss(self, smoothing=0.0):
         """Of the checkpoint, a sentence at a time."""
         total = count = 0
-        for row in rows or self.rows:
+        for row in self.rows:
             source, target = (torch.tensor([row[name]]) for name in ("input_ids", "labels"))
             logits = self.original(source, None, target.roll(1))[0][0]
             total += cross_entropy(

@@ -7,7 +7,6 @@ import subprocess
 import time
 from pathlib import Path
 
-import pytest
 import torch
 from support.commands import (
     ENVIRONMENT,
@@ -22,62 +21,15 @@ from support.commands import (
 )
 from support.in_process import call, refused
 from support.own_data import contents
+from support.own_recipe import LAST, commands_run
 
 from deepnet_fairseq.files import locked
-
-LAST = "default/checkpoints/checkpoint_last.pt"
-
-
-COMMAND = ("deepnet run mine.yaml --dir run",)
-
-
-def write_recipe(folder, text):
-    for file in text.glob("train.*"):
-        shutil.copy(file, folder)
-    (folder / "mine.yaml").write_text(f"""
-        SOURCE: en
-        TARGET: de
-        TRAIN: train
-        VALID: {text}/valid
-        TEST: {text}/test
-        ARCH: transformer_deepnorm_tiny
-        MODEL_FLAGS: --encoder-layers 1 --decoder-layers 1 --encoder-embed-dim 16
-        TOKENS_PER_UPDATE: 400
-        MAX_UPDATE: 2
-        AVERAGE: 2
-        GENERATE_FLAGS: --max-len-a 0 --max-len-b 3
-        GPUS: 0
-    """)
-
-
-@pytest.fixture
-def driver(text, tmp_path):
-    """The start of a command for a recipe in a folder of the user's."""
-    write_recipe(tmp_path, text)
-    return COMMAND
-
-
-@pytest.fixture
-def finished(text, built_once, tmp_path):
-    """As `driver`, in a copy of a folder where that command has run to its end."""
-
-    def build(folder):
-        write_recipe(folder, text)
-        run(*COMMAND, cwd=folder)
-
-    shutil.copytree(built_once("finished_run", build), tmp_path, dirs_exist_ok=True)
-    return COMMAND
 
 
 def wait_for_two_saves(process, checkpoints):
     while len(list(checkpoints.glob("checkpoint_*_*.pt"))) < 2:
         assert process.poll() is None
         time.sleep(0.01)
-
-
-def commands_run(result):
-    lines = [line.split() for line in result.stderr.splitlines() if line.startswith("+ ")]
-    return [line[2] if line[1] == "deepnet" else line[1] for line in lines]
 
 
 def test_options_of_speed_and_precision_can_change_in_a_run(driver, tmp_path):
@@ -293,60 +245,6 @@ def test_the_slurm_example_trains_on_two_nodes_requeues_itself_and_resumes(drive
     state = load(tmp_path / "runs/mine" / LAST)
     assert state["optimizer_history"][-1]["num_updates"] == 24
     assert state["cfg"]["dataset"]["max_tokens"] == 200
-
-
-def updates_of(checkpoint):
-    return load(checkpoint)["optimizer_history"][-1]["num_updates"]
-
-
-@pytest.mark.parametrize("length", ["MAX_UPDATE=9", "MAX_UPDATE=0 MAX_EPOCH=1"])
-def test_a_run_that_its_time_limit_stops_trains_on(length, driver, tmp_path):
-    command, model = (*driver, length), tmp_path / "run/default"
-    limit = "-- --stop-time-hours 1e-9"
-    for update in (1, 2):
-        assert f"at update {update}, before its length" in refusal(*command, limit, cwd=tmp_path)
-        assert not list(model.glob("*.done")) and not (model / "average.pt").exists()
-    assert "has not finished" in run(*command, "average translate", limit, cwd=tmp_path).stderr
-    # As an earlier release left the folder.
-    numbers = ["0", "1"] if "EPOCH" in length else ["9", "0"]
-    (model / "train.done").write_text((model / "train.settings").read_text() + "\n".join(numbers))
-    # The limit is each call's own, however long the earlier ones took.
-    state = load(tmp_path / "run" / LAST)
-    state["extra_state"]["previous_training_time"] = 5 * 3600
-    for file in model.glob("checkpoints/*.pt"):
-        file.unlink()
-    torch.save(state, tmp_path / "run" / LAST)
-    result = run(*command, "-- --stop-time-hours=1", cwd=tmp_path)
-    assert "BLEU = " in result.stdout and "not finished" not in result.stderr
-    assert updates_of(tmp_path / "run" / LAST) >= 9
-    assert commands_run(run(*command, cwd=tmp_path)) == []
-
-
-def test_a_student_has_its_own_hours_and_knows_a_moved_or_unfinished_teacher(finished, tmp_path):
-    teacher = load(tmp_path / "run/default/average.pt")
-    teacher["extra_state"]["previous_training_time"] = 10 * 3600
-    torch.save(teacher, tmp_path / "run/default/average.pt")
-    (tmp_path / "run/default/train.done").unlink()
-    student, flags = "grow train MODEL=student", "-- --encoder-layers 2 --stop-time-hours 4"
-    first = run(*finished, student, "GROW_FROM=default", flags, cwd=tmp_path)
-    assert "the training of the teacher" in first.stderr
-    assert updates_of(tmp_path / "run/student/checkpoints/checkpoint_last.pt") == 2
-    shutil.copy(tmp_path / "run/default/average.pt", tmp_path / "moved.pt")
-    again = run(*finished, student, "GROW_FROM=moved.pt", flags, cwd=tmp_path)
-    assert commands_run(again) == ["grow"] and "teacher" not in again.stderr.replace(
-        str(tmp_path), ""
-    )
-
-
-def test_a_run_that_patience_ends_or_that_ends_with_its_time_is_finished(driver, tmp_path):
-    patient = "train prepare LR=0 WARMUP=1 MAX_UPDATE=400 SAVE_EVERY=1 -- --patience 1"
-    for flags in (
-        f"{patient} --stop-time-hours 9",
-        "train MODEL=b MAX_UPDATE=1 -- --stop-time-hours 1e-9",
-    ):
-        run(*driver, flags, cwd=tmp_path)
-        assert commands_run(run(*driver, flags, cwd=tmp_path)) == []
-    assert updates_of(tmp_path / "run" / LAST) < 400
 
 
 def test_every_restart_keeps_the_results_before_it(finished, tmp_path):

@@ -19,6 +19,7 @@ LAST = "checkpoint_last.pt"
 FORMATS = Path(__file__).parents[1] / "formats"
 # An untrained model goes on to its limit.
 SHORT = "--max-target-positions 16"
+LEARNED = "--encoder-learned-pos --decoder-learned-pos --layernorm-embedding"
 TEXTS = [source for source, _ in pairs(640)[620:]]
 
 

@@ -43,8 +43,7 @@ class Writer:
             raise DataError("no sentence of --split begins with the model's language tags")
         disable_progress_bar()
         self._write_model(found)
-        has_stock_tokenizer = self._write_tokenizer(checker, checked)
-        findings = [checker.token_ids(path, direction) for direction in checked]
+        has_stock_tokenizer, findings = self._write_tokenizer(checker, checked)
         logger.info("checking the logits and the translations")
         exported = AutoModelForSeq2SeqLM.from_pretrained(path, trust_remote_code=True)
         findings += [checker.logits(exported), checker.loss(exported)]
@@ -90,8 +89,14 @@ class Writer:
         else:
             ship(modeling_mended, self._folder.path)
 
-    def _write_tokenizer(self, checker: Checker, checked: list[Direction]) -> bool:
-        """Returns whether the stock class serves."""
+    def _write_tokenizer(
+        self, checker: Checker, checked: list[Direction]
+    ) -> tuple[bool, list[str]]:
+        """Returns whether the stock class serves, and what the checks found."""
+
+        def check() -> list[str]:
+            return [checker.token_ids(self._folder.path, direction) for direction in checked]
+
         dictionaries = [stack.dictionary for stack in self._model.stacks]
         limit = self._model.encoder.max_positions()
         writer = TokenizerWriter(self._folder, dictionaries, self._fairseq_directions, limit)
@@ -99,12 +104,9 @@ class Writer:
         if writer.fits_stock:
             writer.write_stock()
             try:
-                for direction in checked:
-                    checker.token_ids(self._folder.path, direction)
+                return True, check()
             except MismatchError as error:
                 reason = f"with a stock class, {error}"
-            else:
-                return True
         logger.info(f"{reason}, so the export brings our tokeniser, for trust_remote_code=True")
         writer.write_own()
-        return False
+        return False, check()
