@@ -131,10 +131,20 @@ def _store_configs_lazily(module: ModuleType, execute: Execute) -> None:
     vars(module)["OmegaConf"] = SimpleNamespace(structured=structured)
 
 
-def _pause_collector(module: ModuleType, execute: Execute) -> None:
-    """A command's imports make a million lasting objects, which Python would scan many times."""
+def limit_spinning() -> None:
+    """Before torch loads. Its threads spin for milliseconds while they wait for each other.
+
+    On a busy machine that takes the core from the thread that they wait for.
+    """
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "2000")
+
+
+def _start_command(module: ModuleType, execute: Execute) -> None:
     import gc
 
+    limit_spinning()
+    # A command's imports make a million lasting objects, which Python would scan many times.
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -168,7 +178,7 @@ class MendingFinder:
             # pytest puts its own finder first, and would load hydra, a plugin of its, unmended.
             sys.meta_path.remove(self)
             sys.meta_path.insert(0, self)
-        mend = _pause_collector if name.startswith(COMMANDS) else MENDS.get(name)
+        mend = _start_command if name.startswith(COMMANDS) else MENDS.get(name)
         if mend is None:
             return None
         for finder in sys.meta_path:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ..errors import ConfigError, is_out_of_memory
 from ..models import DeepModel
+from ..models.memory import remedy
 from ..training import optimizer_state
 from ..training.packed.adam import PackedAdam
 from ..training.packed.check import require_agreement
@@ -42,6 +43,7 @@ class PackedTrainer(DeepTrainer):
             PackedStep(model.to(self.device), criterion, max_tokens),
             False,
         )
+        self._batching.fills_rows = self._step.rows is not None
         self._group = (
             self.data_parallel_process_group if self.data_parallel_world_size > 1 else None
         )
@@ -54,6 +56,9 @@ class PackedTrainer(DeepTrainer):
         model.train = lambda mode=True: model if model.training == mode else switch(mode)
 
     def train_step(self, samples: list[Any], *args: Any, **kwargs: Any) -> Any:
+        # Another shard of the data may need other rows.
+        if self._step.rows and (rows := self._batching.rows) and rows != self._step.rows:
+            self._step.rows, self._is_checked = rows, False
         if not self._is_checked:
             # Out here, since fairseq would skip a batch that runs out of memory, and so every one.
             self._compile_and_check(samples[0] or self._dummy_batch)
@@ -68,9 +73,16 @@ class PackedTrainer(DeepTrainer):
 
     def _new_optimizer(self) -> None:
         step = self._step
-        self._optimizer = PackedAdam(self.cfg.optimizer, step.weights, step.compile, self._group)
+        is_sharded = self.cfg.distributed_training.zero_sharding == "os"
+        parts = step.weights, step.way.adam_step, self._group, is_sharded
+        self._optimizer = PackedAdam(self.cfg.optimizer, *parts)
         self._lr_scheduler = build_lr_scheduler(self.cfg.lr_scheduler, self._optimizer)
         self._lr_scheduler.step_update(0)
+
+    def consolidate_optimizer(self) -> None:
+        super().consolidate_optimizer()
+        if not self.cfg.checkpoint.no_save_optimizer_state:
+            self.optimizer.consolidate_state_dict()
 
     def _optimizer_name(self) -> str:
         return PackedAdam.__name__
@@ -83,23 +95,21 @@ class PackedTrainer(DeepTrainer):
     def _compile_and_check(self, sample: dict[str, Any]) -> None:
         step, began = self._step, time.monotonic()
         logger.info(
-            f"--packed is compiling, which can take minutes: {step.matrix_dtype} matrices, "
-            + (f"{step.rows} rows" if step.rows else "a row for each token")
+            f"--packed uses {step.way.name}; {step.matrix_dtype} matrices; "
+            + ("{} and {} rows".format(*step.rows) if step.rows else "a row for each token")
         )
         self._deep_model.set_num_updates(self.get_num_updates())
         try:
             require_agreement(step, self._deep_model, self.get_criterion(), sample)
-        except torch._dynamo.exc.TorchDynamoException as error:
+        except RuntimeError as error:
+            if is_out_of_memory(error):
+                advice = remedy(self._deep_model.cfg)
+                raise ConfigError(f"--packed ran out of memory; {advice}") from error
+            if not isinstance(error, torch._dynamo.exc.TorchDynamoException):
+                raise
             cause = str(error).strip().partition("\n")[0]
             raise ConfigError(
                 f"--packed cannot compile this model; train without it. torch says: {cause}"
-            ) from error
-        except RuntimeError as error:
-            if not is_out_of_memory(error):
-                raise
-            raise ConfigError(
-                "--packed ran out of memory; add --checkpoint-activations, or lower --max-tokens "
-                "and raise --update-freq"
             ) from error
         logger.info(f"--packed is ready after {time.monotonic() - began:.0f} s")
         self._is_checked = True

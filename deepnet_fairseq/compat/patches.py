@@ -26,8 +26,9 @@ from fairseq.trainer import Trainer
 from ..checkpoints import fingerprint, matching
 from ..checkpoints.storage import copy_checkpoint, read_checkpoint
 from ..errors import ConfigError
-from ..models import DeepModel, pruning
+from ..models import DeepModel, memory, pruning
 from ..models.architectures import unregister_builtin_arch
+from ..training.packed.choosing import choose_path
 from . import mistakes
 from .packed_trainer import PackedTrainer
 from .trainer import DeepTrainer
@@ -125,6 +126,7 @@ class _CheckingTorch:
             _CheckingTorch.last_loaded = str(name)
             state = read_checkpoint(Path(name), **options)
             pruning.admit_overrides(state)
+            memory.forget_packing(state)
             return state
         return torch.load(file, **options)
 
@@ -229,6 +231,8 @@ def _hook_into_trainer() -> None:
         if isinstance(model, FullyShardedDataParallel):
             model = model.module.module
         if isinstance(model, DeepModel):
+            if model.cfg.fastest_cpu_path:
+                choose_path(trainer.cfg, trainer.task, model, trainer.get_criterion(), trainer.device)
             # The trainer may be of a user's own subclass.
             ours = PackedTrainer if model.cfg.packed else DeepTrainer
             trainer.__class__ = type("Trainer", (ours, type(trainer)), {})

@@ -21,6 +21,7 @@ from ..training import optimizer_state, validation_bleu
 from ..training.layerdrop import allow_dropped_layers
 from ..training.steady import apply_lr_scales
 from ..training.validation import require_usable_validation
+from .batching import Batching
 
 
 class DeepTrainer(Trainer):
@@ -43,6 +44,7 @@ class DeepTrainer(Trainer):
         # Under `measures_gradients`, an update leaves each layer's norm in `layer_gradients`.
         self.measures_gradients = False
         self.layer_gradients: ByStack = {}
+        self._batching = Batching(self.cfg)
         self._monitor = Monitor(self) if model.cfg.monitor_health else None
         if self._monitor is not None:
             self.task.post_validate = functools.partial(
@@ -54,6 +56,17 @@ class DeepTrainer(Trainer):
         if tasks_own is not None:
             tasks_own(model, stats, agg)
         monitor.after_validation(stats)
+
+    def get_train_iterator(self, *args: Any, **kwargs: Any) -> Any:
+        """This loads the dataset and makes its batches, with no hook between the two."""
+        iterator_of = self.task.get_batch_iterator
+
+        def get_batch_iterator(dataset: Any, **options: Any) -> Any:
+            self._batching.apply_to(dataset)
+            return iterator_of(dataset=dataset, **options)
+
+        with mock.patch.object(self.task, "get_batch_iterator", get_batch_iterator):
+            return super().get_train_iterator(*args, **kwargs)
 
     def train_step(self, *args: Any, **kwargs: Any) -> Any:
         if self._monitor is None:
@@ -91,6 +104,7 @@ class DeepTrainer(Trainer):
     def state_dict(self) -> dict[str, Any]:
         state = super().state_dict()
         self._fingerprint.save_in(state)
+        self._batching.save_in(state["extra_state"])
         return state
 
     def load_checkpoint(
@@ -127,6 +141,8 @@ class DeepTrainer(Trainer):
                 f"{pruning.as_flags(kept)} chooses among a checkpoint's layers, and there is no "
                 f"{filename}; give --finetune-from-model, or the depth in place of this flag"
             )
+        if extra is not None:
+            self._batching.resume(extra, filename)
         by_pieces = extra is not None and extra.pop("by_pieces", False)
         keeps_best = not (reset_optimizer or kwargs.get("reset_meters"))
         validation_bleu.score_words(self.cfg, self.task, by_pieces and keeps_best)

@@ -1,6 +1,7 @@
 """The two ways of searching for a translation: fairseq's generator, and CTranslate2."""
 
 import math
+import re
 from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
@@ -13,11 +14,16 @@ from fairseq.dataclass.configs import GenerationConfig
 from ..checkpoints.opening import Checkpoint
 from ..corpus.folder import DataFolder
 from ..errors import CheckpointError, ConfigError
+from ..kernels import logits
+from ..kernels.cpu import library
+from ..kernels.cpu import logits as cpu_logits
 from ..models import DeepModel
 from ..models.config import flag
 from ..nn.spec import Side
 from .exported_model import CTRANSLATE2_PADDING, ExportEngine, import_ctranslate2, token_names
+from .precision import require_precision, set_precision
 from .search import Decoding, Engine, Hypothesis, Languages, Sentence, direction
+from .shortlist import shorten
 from .strategies import RepeatBlocker, SeededSampling
 
 
@@ -33,12 +39,7 @@ class FairseqEngine(Engine):
         if is_half and decoding.precision:
             raise ConfigError("--fp16 contradicts --precision; --precision float16 is more exact")
         seed = options.pop("seed", 1)
-        if (
-            self._on_gpu
-            and decoding.precision == "bfloat16"
-            and not torch.cuda.is_bf16_supported(False)
-        ):
-            raise ConfigError("this GPU has no bfloat16; use --precision float16")
+        require_precision(decoding.precision, self._on_gpu)
         self._models: list[Any] = []
         for path in checkpoints:
             saved = Checkpoint(path, overrides)
@@ -51,11 +52,12 @@ class FairseqEngine(Engine):
             self._task = saved.task(data.path, source_lang=source, target_lang=target)
             model = saved.model(self._task, **options)
             _avoid_fast_path(model)
-            model = model.half() if is_half else model
-            if decoding.precision not in (None, "float32"):
-                if not isinstance(model, DeepModel):
-                    raise ConfigError(f"--precision is for our models, unlike {path}; use --fp16")
-                model.lower_matrices(getattr(torch, str(decoding.precision)))
+            if is_half:
+                model.half()
+            elif isinstance(model, DeepModel):
+                set_precision(model, decoding.precision, self._on_gpu)
+            elif decoding.precision not in (None, "float32"):
+                raise ConfigError(f"--precision is for our models, unlike {path}; use --fp16")
             self._models.append(model.cuda() if self._on_gpu else model)
         search = GenerationConfig(beam=decoding.beam, lenpen=decoding.lenpen, **options)
         try:
@@ -71,6 +73,8 @@ class FairseqEngine(Engine):
             )
         if search.no_repeat_ngram_size > 0:
             self._generator.repeat_ngram_blocker = RepeatBlocker(search.no_repeat_ngram_size)
+        has_kernel = not self._on_gpu and library.can_build()
+        self._generator = shorten(self._generator, (cpu_logits if has_kernel else logits).shortlist)
         self.source_dictionary = self._task.source_dictionary
         self.max_source_positions = min(model.max_positions()[0] for model in self._models)
         self.max_target_positions = self._generator.max_len
@@ -145,14 +149,23 @@ class CTranslate2Engine(ExportEngine):
 
     def _search(self, sentences: list[Sentence], cap: int) -> list[list[Hypothesis]]:
         source_tags, target_tags = self.tags
-        results = self._translator.translate_batch(
-            [source_tags + [self._sources[i] for i in s.ids] for s in sentences],
-            [target_tags] * len(sentences) if target_tags else None,
-            max_input_length=0,
-            max_decoding_length=cap,
-            return_scores=True,
-            **self._options,
-        )
+        try:
+            results = self._translator.translate_batch(
+                [source_tags + [self._sources[i] for i in s.ids] for s in sentences],
+                [target_tags] * len(sentences) if target_tags else None,
+                max_input_length=0,
+                max_decoding_length=cap,
+                return_scores=True,
+                **self._options,
+            )
+        except RuntimeError as error:
+            # It loads cuBLAS only now, and of a CUDA that need not be torch's.
+            if not (missing := re.search(r"libcublas\.so\.(\d+)", str(error))):
+                raise
+            raise ConfigError(
+                f"CTranslate2 needs {missing[0]} for the GPU; add --cpu, or install "
+                f"nvidia-cublas-cu{missing[1]} and put its lib folder on LD_LIBRARY_PATH"
+            ) from None
         beams = (list(map(self._hypothesis, each.hypotheses, each.scores)) for each in results)
         # Samples from the one likeliest token are all alike, and CTranslate2 draws only one.
         is_greedy = self._options["num_hypotheses"] == 1

@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 Languages = tuple[str | None, str | None]
 
-PRECISIONS = ("float32", "bfloat16", "float16")
+PRECISIONS = ("float32", "bfloat16", "float16", "int8")
 # The further options that are taken from fairseq-generate, with their types.
 FAIRSEQ_OPTIONS: dict[str, type] = {
     name: kind

@@ -1,1 +1,1 @@
-"""What runs differently on a GPU, each beside its plain PyTorch twin."""
+"""What runs differently on a CPU and on a GPU, each beside its plain PyTorch twin."""

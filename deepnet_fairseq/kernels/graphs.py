@@ -2,7 +2,8 @@
 
 import gc
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -28,6 +29,18 @@ def _side_stream(device_index: int) -> Any:
     return torch.cuda.Stream(device_index)
 
 
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """No graph may be destroyed during a capture, and collecting before each would be slow."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def capture(
     work: Callable[[], Tensor], device: torch.device, sharing: Any
 ) -> tuple[Any, Tensor, Tensor]:
@@ -39,13 +52,12 @@ def capture(
             # Compiling, tuning and the libraries' first allocations can't be recorded.
             expected = work()
         main.wait_stream(side)
-        # No graph may be destroyed during a capture.
-        gc.collect()
         # Each graph gets a cuBLAS workspace in its own memory. A shared one could be freed early.
         torch._C._cuda_clearCublasWorkspaces()
         graph, pool = torch.cuda.CUDAGraph(), None if sharing is None else sharing.pool()
         # In the default mode, the data loader's thread would break the capture by pinning memory.
-        with torch.cuda.graph(graph, pool, side, capture_error_mode="thread_local"):
+        recording = torch.cuda.graph(graph, pool, side, capture_error_mode="thread_local")
+        with collector_paused(), recording:
             result = work()
         torch._C._cuda_clearCublasWorkspaces()
     return graph, result, expected

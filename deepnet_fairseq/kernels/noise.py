@@ -13,7 +13,7 @@ LEVELS = 2**16
 # The multipliers of the hash at nullprogram.com/blog/2018/07/31, as signed numbers.
 FIRST_FACTOR, SECOND_FACTOR = 0x7FEB352D, 0x846CA68B - 2**32
 # Irregular, since the hash mixes indices poorly that differ only in their top bits.
-_USE_STRIDE = 0x1E3779B9
+USE_STRIDE = 0x1E3779B9
 
 
 def threshold(rate: float) -> int:
@@ -41,4 +41,4 @@ def dropout_factors(index: Tensor, noise: Tensor) -> Tensor:
 def apply_dropout(x: Tensor, noise: Tensor, use: int) -> Tensor:
     """`x` after dropout. Each `use` of one noise, from 0 to 3, has its own mask."""
     index = torch.arange(x.numel(), dtype=torch.int32, device=x.device).view(x.shape)
-    return (x * dropout_factors(index + use * _USE_STRIDE, noise)).to(x.dtype)
+    return (x * dropout_factors(index + use * USE_STRIDE, noise)).to(x.dtype)

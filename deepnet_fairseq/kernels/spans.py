@@ -1,12 +1,12 @@
 """Attention within sentences that lie end to end in the rows of one buffer.
 
-`RowSpans` suits the Triton kernel, and has one shape for any batch. `GridSpans` is its plain twin,
-which lays the sentences side by side again for two batched products. Both take a query,
-(query rows, width), and keys beside values, (key rows, 2 * width), and return (query rows, width).
-Rows after the last sentence attend to nothing, and give 0.
+`RowSpans` suits the Triton kernel, and has one shape for any batch. `GridSpans` is the plain twin of
+that kernel and of the CPU's, and lays the sentences side by side again for two batched products.
+All take a query, (query rows, width), and keys beside values, (key rows, 2 * width), and return
+(query rows, width). Rows after the last sentence attend to nothing, and give 0.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -30,6 +30,12 @@ class Layout(NamedTuple):
     def for_each_row(self, values: Tensor) -> Tensor:
         """(sentences,) to (tokens,)."""
         return values.repeat_interleave(self.lengths)
+
+
+class Spans(Protocol):
+    def attend(
+        self, query: Tensor, key_value: Tensor, heads: int, noise: Tensor | None
+    ) -> Tensor: ...
 
 
 class RowSpans(NamedTuple):
@@ -129,6 +135,3 @@ class GridSpans(NamedTuple):
             weights = weights * dropout_factors(index.int(), noise)
         mixed = (weights.to(value.dtype) @ value).transpose(1, 2).flatten(2).flatten(0, 1)
         return _Moved.apply(mixed, *grid[2:], grid.rows.flatten(), grid.is_filled.flatten())
-
-
-Spans = RowSpans | GridSpans

@@ -16,6 +16,7 @@ from ..nn.projection import Projection
 from . import pruning
 from .arguments import flat_arguments
 from .decoder import Decoder
+from .memory import require_room
 from .stacks import sides, validate, validate_run
 from .token_stack import TokenStack
 
@@ -43,6 +44,7 @@ class DeepModel(BaseFairseqModel):
         pruning.describe_pruned(cfg, kept)
         validate(cfg)
         validate_run(cfg)
+        require_room(cfg, lambda options: cls(options, task))
         model = cls(cfg, task)
         model.layers_to_keep = kept
         for stack in model.stacks:

@@ -54,7 +54,10 @@ class CommonOptions(FairseqDataclass):
     checkpoint_activations: bool = _option(False, "recompute each layer in the backward pass")
     bf16_autocast: bool = _option(False, "run training passes under bfloat16 autocast")
     packed: bool = _option(
-        False, "train without padding, through compiled layers and, on a GPU, one CUDA graph"
+        False, "train without padding, through C++ kernels on a CPU and one CUDA graph on a GPU"
+    )
+    fastest_cpu_path: bool = _option(
+        False, "add --packed, and --bf16-autocast, where this run allows them and this CPU gains"
     )
     compile_layers: Optional[str] = _option(
         None, "train through torch.compile, with this backend", argparse_const="inductor"

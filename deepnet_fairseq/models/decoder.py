@@ -14,7 +14,9 @@ from ..nn.attention import Context
 from ..nn.backends import Padded, padding_mask
 from ..nn.cache import DecodingCache, DecodingStep, Workspace
 from ..nn.positions import positions_of
+from ..nn.projection import Linear
 from ..nn.spec import Side
+from .cpu_attention import CpuCached, is_possible
 from .encoder import EncoderOut
 from .replay import can_replay, replay
 from .token_stack import TokenStack
@@ -32,7 +34,7 @@ class Decoder(TokenStack, FairseqIncrementalDecoder):
         self, cfg: Any, dictionary: Dictionary, embed_tokens: nn.Embedding, max_positions: int
     ) -> None:
         super().__init__(cfg, dictionary, embed_tokens, max_positions)
-        self.output_projection = nn.Linear(self.spec.width, len(dictionary), bias=False)
+        self.output_projection = Linear(self.spec.width, len(dictionary), bias=False)
         if cfg.share_decoder_input_output_embed or getattr(cfg, "share_all_embeddings", False):
             self.output_projection.weight = embed_tokens.weight
         else:
@@ -42,10 +44,7 @@ class Decoder(TokenStack, FairseqIncrementalDecoder):
         self.need_attn = False
         self._cache_key = f"{self._incremental_state_id}.cache"
         # Only a model that is done with training keeps workspaces, as graphs hold on to addresses.
-        self._idle_workspaces: list[Workspace] | None = None
-
-    def make_generation_fast_(self, **_: Any) -> None:
-        self._idle_workspaces = []
+        self._idle_workspaces: list[Workspace] = []
 
     def _expose_children(self) -> None:
         """nn.Module finds a child only after a failed lookup, which a narrow model's steps feel.
@@ -57,8 +56,7 @@ class Decoder(TokenStack, FairseqIncrementalDecoder):
                 vars(module).update(module._modules)
 
     def release_workspaces(self) -> None:
-        if self._idle_workspaces is not None:
-            self._idle_workspaces = []
+        self._idle_workspaces = []
 
     def _apply(self, *args: Any, **kwargs: Any) -> Any:
         """Called when the weights move to another device or type."""
@@ -96,7 +94,7 @@ class Decoder(TokenStack, FairseqIncrementalDecoder):
         Beside them come "attn", one layer's mean cross-attention as [(batch, target, source)] or
         [None], and "inner_states", each (target, batch, width).
         """
-        if self._idle_workspaces is not None and self._cache_key not in (incremental_state or {}):
+        if self.is_done_training and self._cache_key not in (incremental_state or {}):
             self._expose_children()
         if incremental_state is None:
             x, contexts, restore, is_padding = self._begin_full_pass(
@@ -126,7 +124,7 @@ class Decoder(TokenStack, FairseqIncrementalDecoder):
             context.across = replace(context.across, alignments=alignments)
         states = [x] if return_all_hiddens else None
         # A step is mostly small operations, which cost less in inference mode.
-        is_lean = incremental_state is not None and self._idle_workspaces is not None
+        is_lean = incremental_state is not None and self.is_done_training
         with torch.inference_mode() if is_lean and not torch.is_grad_enabled() else nullcontext():
             x = self.run_layers(x, contexts, states, is_padding)
 
@@ -165,10 +163,13 @@ class Decoder(TokenStack, FairseqIncrementalDecoder):
             sentences, is_padding = encoder_out["sentences"], encoder_out["encoder_padding_mask"][0]
         mask = padding_mask(is_padding, self.matrix_dtype or self.embed_tokens.weight.dtype)
         # A later search couldn't write to memory that was made in inference mode.
-        idle = None if torch.is_inference_mode_enabled() else self._idle_workspaces
+        keeps = self.is_done_training and not torch.is_inference_mode_enabled()
+        idle = self._idle_workspaces if keeps else None
         workspace = idle.pop() if idle else Workspace()
         for_graphs = idle is not None and can_replay(self, tokens.device)
         cache = DecodingCache(workspace, self.spec, sentences, mask, for_graphs)
+        if self.is_done_training and is_possible(tokens):
+            cache.backend = CpuCached
         if idle is not None:
             weakref.finalize(cache, idle.append, workspace)
         incremental_state[self._cache_key] = cache

@@ -6,7 +6,9 @@ import torch
 from fairseq.models import FairseqEncoder
 from torch import Tensor
 
+from ..nn.backends import Padded, padding_mask
 from ..nn.spec import Side
+from .cpu_attention import CpuPadded, is_possible
 from .token_stack import TokenStack
 
 EncoderOut = dict[str, Any]
@@ -35,7 +37,9 @@ class Encoder(TokenStack, FairseqEncoder):
         is_padding = src_tokens.eq(self.padding_idx)
         x = self.embed(src_tokens)
         states = [x] if return_all_hiddens else None
-        output = self.full_pass(x, is_padding=is_padding, states=states)
+        kind = CpuPadded if self.is_done_training and is_possible(x) else Padded
+        own = kind(padding_mask(is_padding, x.dtype))
+        output = self.full_pass(x, is_padding=is_padding, own=own, states=states)
         return {
             "encoder_out": [memory.transpose(0, 1) for memory in output.view(-1, *x.shape)],
             "encoder_states": [state.transpose(0, 1) for state in states or []],

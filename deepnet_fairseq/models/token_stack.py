@@ -19,6 +19,7 @@ class TokenStack(EmbeddingStack):
     """Refuses weights that were trained in another function."""
 
     side: Side
+    is_done_training = False
 
     def __init__(
         self, cfg: Any, dictionary: Dictionary, embed_tokens: nn.Embedding, max_positions: int
@@ -48,6 +49,9 @@ class TokenStack(EmbeddingStack):
         if isinstance(self.embed_positions, Sinusoids):
             self.embed_positions.register_buffer("_float_tensor", torch.zeros(1))
         self.register_buffer(stamp.STAMP_KEY, stamp.encode(self.stamp))
+
+    def make_generation_fast_(self, **_: Any) -> None:
+        self.is_done_training = True
 
     def max_positions(self) -> int:
         return self._max_positions

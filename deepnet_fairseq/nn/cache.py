@@ -68,6 +68,7 @@ class DecodingCache:
     _memory: Tensor
     _memory_mask: Tensor
     _rows: Tensor
+    backend = Cached
 
     def __init__(
         self,
@@ -115,7 +116,7 @@ class DecodingCache:
         def by_layer(rows: Tensor, seen: Tensor, mask: Tensor, slots: Tensor | None) -> Any:
             heads = seen.unflatten(3, (2, -1, self._spec.head_width)).permute(3, 0, 1, 4, 2, 5)
             return (
-                Cached(mask, rows=own, keys_and_values=views, slots=slots)
+                self.backend(mask, rows=own, keys_and_values=views, slots=slots)
                 for own, *views in zip(rows, *heads, strict=True)
             )
 

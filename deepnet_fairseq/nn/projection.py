@@ -7,13 +7,21 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..kernels.products import linear
 from .roles import Role
 from .spec import Init
 
 InitByRole = Callable[[Role], Init]
 
 
-class Projection(nn.Linear):
+class Linear(nn.Linear):
+    """Takes its products through the library that is fastest on this machine."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return linear(x, self.weight, self.bias)
+
+
+class Projection(Linear):
     """A matrix for each role in `rows`, with that many rows, stacked. Biases start at 0."""
 
     def __init__(self, in_width: int, rows: dict[Role, int], init: InitByRole) -> None:

@@ -172,12 +172,17 @@ def _compiled(backend: str) -> Execute:
     return compiled(Layer.compute, backend, dynamic=True)
 
 
+def trim_heap(layer: Layer, x: Tensor) -> None:
+    """Before each run of a layer that is recomputed."""
+    if _malloc_trim and x.is_cpu and (layer.layer_index + 1) % _TRIM_EVERY == 0:
+        _malloc_trim(0)
+
+
 def recomputed(execute: Execute, layer: Layer, x: Tensor, context: Context) -> Tensor:
     """Keeps only the layer's input, and runs the layer again for its gradients."""
 
     def run(layer_input: Tensor) -> Tensor:
-        if _malloc_trim and layer_input.is_cpu and (layer.layer_index + 1) % _TRIM_EVERY == 0:
-            _malloc_trim(0)
+        trim_heap(layer, layer_input)
         return execute(layer, layer_input, context)
 
     # A packed layer uses no generator, whose state a CUDA graph couldn't put back.

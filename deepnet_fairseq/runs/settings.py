@@ -33,6 +33,7 @@ Positive = Annotated[int, _one("0*[1-9][0-9]*", "a whole number above 0", int)]
 Number = Annotated[str, _one(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?", "a number")]
 Subword = Annotated[str, _one("sentencepiece|subword-nmt", "sentencepiece or subword-nmt")]
 Monitoring = Annotated[str, _one("warn|stop|off", "warn, stop or off")]
+CpuPath = Annotated[str, _one("fastest|plain", "fastest or plain")]
 Folder = Annotated[str, _one(r"(?!(data|downloads)$)\w[\w.-]*", "a new folder's name")]
 Address = Annotated[str, _one("(.+:[0-9]+)?", "HOST:PORT")]
 Items = Annotated[tuple[str, ...], lambda name, values: tuple(map(os.path.expanduser, values))]
@@ -113,6 +114,7 @@ class Settings:
 
     gpus: Count = field(default_factory=lambda: len(visible_gpus()))
     cpu_processes: Positive = 1
+    cpu_path: CpuPath = "fastest"
     nodes: Positive = 1
     node_rank: Count = 0
     master: Address = ""
@@ -148,4 +150,4 @@ class Settings:
 
 KINDS: dict[str, Any] = {setting.name.upper(): setting.type for setting in fields(Settings)}
 # Recipes that are older than these settings may have parameters of the same names.
-LATER_SETTINGS = {"PREPARED_DATA", "DISTILL_FROM", "DISTILL_FLAGS", "GROW_FROM"}
+LATER_SETTINGS = {"PREPARED_DATA", "DISTILL_FROM", "DISTILL_FLAGS", "GROW_FROM", "CPU_PATH"}

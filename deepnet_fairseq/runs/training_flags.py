@@ -8,7 +8,8 @@ from ..corpus.folder import MANIFEST, DataFolder
 from .settings import Settings, gpus_have_bfloat16
 from .words import Command, flag_names, split_flags
 
-_PRECISIONS = "--packed --bf16-autocast --amp --fp16 --memory-efficient-fp16"
+_FASTEST = "--fastest-cpu-path"
+_PRECISIONS = f"{_FASTEST} --packed --bf16-autocast --amp --fp16 --memory-efficient-fp16"
 TIME_LIMIT = "--stop-time-hours"
 # These change only speed, memory, rounding or when a call ends. The second kind may take a value.
 _SPEED_SWITCHES = {*_PRECISIONS.split(), "--checkpoint-activations", "--fp16-no-flatten-grads"}
@@ -77,11 +78,12 @@ def batch_flags(settings: Settings, extra: Command) -> Command:
     passes = -(-settings.tokens_per_update // (workers * settings.max_tokens))
     flags = f"""--max-tokens {settings.tokens_per_update // (workers * passes)}
         --update-freq {passes} --distributed-world-size {workers}"""
-    if not settings.gpus:
-        flags += " --cpu --distributed-backend gloo --ddp-backend legacy_ddp --num-workers 0"
-    else:
-        flags += _precision(settings, ["--arch", settings.arch, *settings.model_flags, *extra])
-    return flags.split()
+    given = ["--arch", settings.arch, *settings.model_flags, *extra]
+    if settings.gpus:
+        return (flags + _precision(settings, given)).split()
+    flags += " --cpu --distributed-backend gloo --ddp-backend legacy_ddp --num-workers 0"
+    is_open = settings.cpu_path == "fastest" and not flag_names(given) & set(_PRECISIONS.split())
+    return flags.split() + [_FASTEST] * (is_open and _is_ours(settings, given))
 
 
 def _precision(settings: Settings, given: Command) -> str:
@@ -89,13 +91,15 @@ def _precision(settings: Settings, given: Command) -> str:
     names = flag_names(given)
     if names & set(_PRECISIONS.split()):
         return ""
-    if names & set(_NEED_FP16.split()):
-        return " --fp16"
-    # Only our models take --monitor-health. Without it, this may be one of fairseq's.
-    arch = split_flags(given, "--arch", "?")[0]["--arch"]
-    if settings.monitor == "off" and not re.match(_OUR_METHODS, arch):
+    if names & set(_NEED_FP16.split()) or not _is_ours(settings, given):
         return " --fp16"
     return " --bf16-autocast" if gpus_have_bfloat16() else " --amp"
+
+
+def _is_ours(settings: Settings, given: Command) -> bool:
+    """Only our models take --monitor-health. Without it, this may be one of fairseq's."""
+    arch = split_flags(given, "--arch", "?")[0]["--arch"]
+    return settings.monitor != "off" or bool(re.match(_OUR_METHODS, arch))
 
 
 def length_flags(settings: Settings, data: Path) -> Command:

@@ -1,63 +1,63 @@
-"""fairseq's Adam on flat weights, as one compiled kernel. It saves and loads fairseq's state."""
+"""fairseq's Adam on flat weights, as one kernel. It saves and loads fairseq's state."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from fairseq.optim import FairseqOptimizer
 from fairseq.optim.adam import Adam
-from torch import Tensor
+from torch import Tensor, distributed
 
-from ...nn.steady import Runs, split_by_runs
+from ...nn.steady import Runs
 from ..adam import DeepnetAdam
-from .weights import FlatWeights
+from .shards import Shards
+from .weights import ALIGNMENT, FlatWeights
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
-def _update(
-    weights: Tensor,
-    gradient: Tensor,
-    mean: Tensor,
-    square: Tensor,
-    lr_scales: Tensor | None,
-    gradient_factor: Tensor,
-    settings: Tensor,
-) -> None:
-    """The first five are flat. The settings are a tensor, so that a change compiles nothing."""
-    mean_rate, square_rate, eps, step_size, decay = settings.unbind()
-    gradient = gradient * gradient_factor
-    mean += mean_rate * (gradient - mean)
-    square += square_rate * (gradient.square() - square)
-    change = decay * weights + step_size * mean / (square.sqrt() + eps)
-    weights -= change if lr_scales is None else lr_scales * change
-
-
 class PackedAdam(FairseqOptimizer):
-    """Scaling and clipping only note a factor, which the step applies to the gradient."""
+    """Scaling and clipping only note a factor, which the step applies to the gradient.
+
+    `kernel` is as `kernels.adam.adam_step`. If `is_sharded`, each process of the group has the
+    moments of one part of the weights, and steps only that.
+    """
 
     optimizer_config = DeepnetAdam.optimizer_config
 
     def __init__(
-        self, cfg: Any, weights: FlatWeights, compile: Callable[[Any], Any], process_group: Any
+        self,
+        cfg: Any,
+        weights: FlatWeights,
+        kernel: Callable[..., None],
+        process_group: Any,
+        is_sharded: bool,
     ) -> None:
         super().__init__(cfg)
         # This one never steps. Schedulers write its settings, and it formats the saved state.
         self._optimizer = Adam(weights.parameters, **self.optimizer_config)
-        self._weights, self._group = weights, process_group
+        self._weights, self._kernel, self._group = weights, kernel, process_group
+        self._shards = Shards(len(weights.values), process_group if is_sharded else None)
+        self._block = ALIGNMENT
         self._lr_scales: Tensor | None = None
-        self._moments = [torch.zeros_like(weights.values) for _ in _MOMENTS]
+        self._moments = [torch.zeros_like(weights.values[self._shards.own]) for _ in _MOMENTS]
+        self._gathered: list[Any] = []
         self._factor = weights.values.new_ones(())
         self._steps = 0
-        self._update = compile(_update)
 
     def scale_steps(self, scales: dict[Tensor, Runs]) -> None:
-        """As `nn.steady.scale_steps`, with a scale for each element that the one kernel reads."""
-        self._lr_scales = torch.ones_like(self._weights.values)
-        places = self._weights.views(self._lr_scales, list(scales))
-        for place, runs in zip(places, scales.values(), strict=True):
-            for view, scale in split_by_runs(place, runs):
-                view.fill_(scale)
+        """As `nn.steady.scale_steps`, with a scale for each block that the kernel reads."""
+        borders = (length for runs in scales.values() for length, _ in runs[:-1])
+        block = self._block = math.gcd(ALIGNMENT, *borders)
+        whole = torch.ones(len(self._weights.values) // block, 1)
+        for tensor, runs in scales.items():
+            start = self._weights.span(tensor).start
+            for length, scale in runs:
+                whole[start // block : -(-(start + length) // block)] = scale
+                start += length
+        own = self._shards.own
+        self._lr_scales = whole[own.start // block : own.stop // block].to(self._factor, copy=True)
 
     def zero_grad(self) -> None:
         self._weights.begin_update()
@@ -65,8 +65,8 @@ class PackedAdam(FairseqOptimizer):
 
     def all_reduce_grads(self, module: Any) -> None:
         if self._group is not None:
-            torch.distributed.all_reduce(self._weights.gradient, group=self._group)
-            self._factor /= torch.distributed.get_world_size(self._group)
+            distributed.all_reduce(self._weights.gradient, group=self._group)
+            self._factor /= distributed.get_world_size(self._group)
 
     def multiply_grads(self, c: float | Tensor) -> None:
         self._factor *= c
@@ -78,27 +78,54 @@ class PackedAdam(FairseqOptimizer):
         return norm
 
     def step(self) -> None:
-        (group,), weights = self.param_groups, self._weights
+        (group,), weights, own = self.param_groups, self._weights, self._shards.own
         beta1, beta2 = group["betas"]
         self._steps += 1
         step_size = group["lr"] * (1 - beta2**self._steps) ** 0.5 / (1 - beta1**self._steps)
         decay = group["lr"] * group["weight_decay"]
         settings = weights.values.new_tensor([1 - beta1, 1 - beta2, group["eps"], step_size, decay])
-        flats = weights.values, weights.gradient, *self._moments, self._lr_scales
-        self._update(*flats, self._factor, settings)
+        low = None if weights.low is None else weights.low[own]
+        flats = weights.values[own], weights.gradient[own], *self._moments, low
+        blocks = (x if x is None else x.view(-1, self._block) for x in flats)
+        self._kernel(*blocks, self._lr_scales, self._factor, settings)
+        self._shards.share(weights.values)
+        weights.is_ready = self._shards.is_whole
+
+    def consolidate_state_dict(self) -> None:
+        """Every process must call this before the first one saves."""
+        self._gathered = [self._shards.gather(moment) for moment in self._moments]
 
     def state_dict(self) -> dict[str, Any]:
-        each = zip(*map(self._weights.views, self._moments), strict=True)
+        moments, self._gathered = self._moments if self._shards.is_whole else self._gathered, []
+        # Under sharding only the first process has them, and only it writes the file.
+        each = zip(*(self._weights.views(m) for m in moments if m is not None), strict=True)
         state = [{"step": self._steps, **dict(zip(_MOMENTS, own, strict=True))} for own in each]
         return super().state_dict() | {"state": dict(enumerate(state))}
 
+    def broadcast_global_state_dict(self, state_dict: Any) -> Any:
+        """fairseq gives a sharded optimiser's state to the first process alone."""
+        if self._shards.is_whole:
+            return state_dict
+        return self._shards.scatter(lambda part: self._part_of(state_dict, part))
+
     def load_state_dict(self, state_dict: dict[str, Any], optimizer_overrides: Any = None) -> None:
-        super().load_state_dict(state_dict | {"state": {}}, optimizer_overrides)
+        own = state_dict if "moments" in state_dict else self._part_of(state_dict, self._shards.own)
+        super().load_state_dict(own["settings"], optimizer_overrides)
+        torch._foreach_copy_(self._moments, own["moments"])
+        self._steps, self._weights.is_ready = own["steps"], False
+
+    def _part_of(self, state_dict: dict[str, Any], part: slice) -> dict[str, Any]:
+        """From fairseq's state, with flat moments for this part of the weights."""
         (group,), saved = state_dict["param_groups"], state_dict["state"]
-        for name, moment in zip(_MOMENTS, self._moments, strict=True):
-            for index, view in zip(group["params"], self._weights.views(moment), strict=True):
-                # A weight that never had a gradient has no state.
-                if index in saved:
-                    view.copy_(saved[index][name])
+        moments = [torch.zeros(part.stop - part.start) for _ in _MOMENTS]
+        for index, parameter in zip(group["params"], self._weights.parameters, strict=True):
+            span = self._weights.span(parameter)
+            start, stop = max(span.start, part.start), min(span.stop, part.stop)
+            # A weight that never had a gradient has no state.
+            if index in saved and start < stop:
+                for name, moment in zip(_MOMENTS, moments, strict=True):
+                    values = saved[index][name].flatten()[start - span.start : stop - span.start]
+                    moment[start - part.start : stop - part.start] = values
         # With apex installed, fairseq's `adam` counts its steps in the group.
-        self._steps = max(int(own.get("step", 0)) for own in (group, *saved.values()))
+        steps = max(int(own.get("step", 0)) for own in (group, *saved.values()))
+        return {"settings": state_dict | {"state": {}}, "moments": moments, "steps": steps}

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ...errors import DataError
-from ...kernels.spans import GridSpans, Layout, RowSpans, Spans
+from ...kernels.spans import Layout, Spans
 from ...nn.positions import positions_of
 
 # A multiple of this suits both the matrix products and the attention kernel's tiles.
@@ -31,21 +31,27 @@ class PackedBatch(NamedTuple):
     noise: Tensor
 
 
-def capacity(max_tokens: int) -> int:
-    """The rows that hold either side of any batch."""
-    return -(-max_tokens // _ROW_MULTIPLE) * _ROW_MULTIPLE
+def capacity(tokens: int) -> int:
+    """The rows that hold this many tokens."""
+    return -(-tokens // _ROW_MULTIPLE) * _ROW_MULTIPLE
 
 
 def pack(
-    inputs: dict[str, Any], target: Tensor, noise: Tensor, pad: int, rows: int | None
+    inputs: dict[str, Any],
+    target: Tensor,
+    noise: Tensor,
+    pad: int,
+    kind: Any,
+    both_rows: tuple[int, int] | None,
 ) -> PackedBatch:
     """From a model's `inputs` and their `target`, each (batch, length) and padded on any side.
 
-    With `rows`, no shape depends on the batch. Without, there are as many rows as tokens.
+    `kind` is the class of its spans. With `both_rows`, the encoder's and the decoder's, no shape
+    depends on the batch. Without, there are as many rows as tokens.
     """
-    kind: Any = GridSpans if rows is None else RowSpans
+    source_rows, target_rows = both_rows or (0, 0)
 
-    def side(tokens: Tensor, causal: bool, *aligned: Tensor) -> tuple[Any, ...]:
+    def side(tokens: Tensor, rows: int, causal: bool, *aligned: Tensor) -> tuple[Any, ...]:
         is_real = tokens.ne(pad)
         count = int(is_real.sum())
         # torch.compile would compile anew for a size of 1.
@@ -63,6 +69,6 @@ def pack(
         own = Rows(packed(tokens)[None], packed(positions_of(~is_real), 0)[None], spans)
         return layout, own, *map(packed, aligned)
 
-    sources, encoder = side(inputs["src_tokens"], False)
-    targets, decoder, target = side(inputs["prev_output_tokens"], True, target)
+    sources, encoder = side(inputs["src_tokens"], source_rows, False)
+    targets, decoder, target = side(inputs["prev_output_tokens"], target_rows, True, target)
     return PackedBatch(encoder, decoder, kind.between(targets, sources), target, noise)

@@ -26,14 +26,15 @@ _LOSS_TOLERANCE, _GRADIENT_TOLERANCE = 1e-3, 2e-2
 _ROUNDING_MARGIN = 4
 # The rounding of fewer numbers varies too much for that rule, so they count only in the whole.
 _FEWEST_NUMBERS = 256
+_FEWEST_SENTENCES = 4
 
 
 def require_agreement(step: PackedStep, model: Any, criterion: Any, sample: dict[str, Any]) -> None:
     """Prepares `step`, and stops unless it agrees with the plain model in float32.
 
-    Dropout is off, but the compiled code and the graph are the ones that will train.
+    Dropout is off, but the kernels and the graph are the ones that will train.
     """
-    weights = step.weights
+    weights, sample = step.weights, _part_of(sample, criterion.padding_idx)
 
     def distances(loss: float, gradient: Tensor) -> dict[str, float]:
         """From the exact results, with all layers' tensors of one name taken together."""
@@ -82,18 +83,27 @@ def require_agreement(step: PackedStep, model: Any, criterion: Any, sample: dict
     )
 
 
+def _part_of(sample: dict[str, Any], pad: int) -> dict[str, Any]:
+    """A quarter of its sentences, so that the plain model needs no more memory than the step."""
+    count = max(_FEWEST_SENTENCES, len(sample["target"]) // 4)
+    part = utils.apply_to_sample(lambda x: x[:count], {n: sample[n] for n in ("net_input", "target")})
+    return part | {"ntokens": int(part["target"].ne(pad).sum())}
+
+
 def _plain_pass(
     step: PackedStep, model: Any, criterion: Any, sample: dict[str, Any], dtype: torch.dtype
 ) -> float:
     """Returns the loss, and leaves the gradient in the step's weights."""
     step.weights.begin_update()
     step.weights.show_gradients()
-    autocast = torch.autocast(step.device.type, torch.bfloat16, enabled=dtype != torch.float32)
+    # Its cache would hold a 16-bit copy of every matrix.
+    autocast = torch.autocast(
+        step.device.type, torch.bfloat16, dtype != torch.float32, cache_enabled=False
+    )
     with ExitStack() as changes:
         changes.enter_context(mock.patch.object(model, "precision", lambda _: autocast))
         for stack in model.stacks:
-            # Recomputing, so that the check doesn't need more memory than the training.
-            spec = replace(stack.spec, checkpoint_activations=True, compile_backend=None)
+            spec = replace(stack.spec, compile_backend=None)
             changes.enter_context(mock.patch.object(stack, "spec", spec))
         for module in model.train().modules():
             if isinstance(module, Dropout):

@@ -16,6 +16,7 @@ from ...models.config import flag
 from ..adam import require_adam
 from ..criterion import DeepnetCrossEntropy
 from ..layerdrop import layerdrop_flags
+from .ways import CpuKernels
 
 _CRITERIA = (CrossEntropyCriterion, LabelSmoothedCrossEntropyCriterion, DeepnetCrossEntropy)
 # Options that must keep their defaults, by the reason.
@@ -23,8 +24,8 @@ _REFUSED = {
     "it has a mixed precision of its own": {
         "common": "memory_efficient_fp16 memory_efficient_bf16 fp16 bf16 amp tpu",
     },
-    "it sums one flat gradient across processes itself, and shards nothing": {
-        "distributed_training": "zero_sharding ddp_comm_hook bucket_cap_mb heartbeat_timeout "
+    "it sums one flat gradient across processes itself": {
+        "distributed_training": "ddp_comm_hook bucket_cap_mb heartbeat_timeout "
         "find_unused_parameters gradient_as_bucket_view broadcast_buffers",
         "optimization": "use_bmuf",
         "common": "model_parallel_size",
@@ -70,7 +71,9 @@ def require_support(cfg: Any, task: Any, model: Any, criterion: Any, device: tor
             refuse(f"the frozen {name}", "it trains every weight")
     if cfg.dataset.max_tokens is None:
         refuse("--batch-size alone", "--max-tokens sets the size of its buffer")
-    writes_cpp = device.type == "cpu" and model.cfg.compile_layers in (None, "inductor")
+    if device.type == "cpu" and model.cfg.compile_layers is None:
+        CpuKernels.require()
+    writes_cpp = device.type == "cpu" and model.cfg.compile_layers == "inductor"
     if writes_cpp and not shutil.which(os.environ.get("CXX", "g++")):
         raise ConfigError("--packed needs a C++ compiler; install g++, or name one in CXX")
     if device.type == "cuda":

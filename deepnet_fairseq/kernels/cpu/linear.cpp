@@ -1,0 +1,93 @@
+// A narrow linear map for training, with any bias, ReLU, dropout and skip path.
+//
+// A library would spend a quarter of its time on copying such small matrices into its own layout.
+#include <omp.h>
+
+#include "matrices.h"
+
+namespace {
+
+// This many rows are finished before the next are begun, so that they stay in the cache.
+constexpr Index BLOCK = 96;
+
+// Calls work(first row, rows) for this thread's blocks.
+template <typename Work>
+void each_block(Index rows, Work work) {
+  Index share = round_up(rows / omp_get_num_threads() + 1, 6);
+  Index first = share * omp_get_thread_num(), end = std::min(rows, first + share);
+  for (; first < end; first += BLOCK) work(first, std::min(BLOCK, end - first));
+}
+
+}  // namespace
+
+// x is (rows, width), `weight` (outputs, width), and y (rows, outputs).
+extern "C" void linear(
+    const float* x, Index rows, Index width, Index outputs, const float* weight, const Noise* given,
+    Index first_index, const float* bias, Index has_relu, const float* skip, double alpha, float* y) {
+  const Noise noise = given ? *given : Noise{};
+  Floats floor = splat(has_relu ? 0 : -INFINITY);
+#pragma omp parallel if (rows * outputs > PARALLEL_SIZE)
+  {
+    Scratch memory;
+    auto by_input = memory.transposed({weight, width}, outputs, width);
+    each_block(rows, [&](Index first, Index count) {
+      Left in{x + first * width, width, 1};
+      multiply_and(in, by_input, count, width, outputs, FINISH(row, column, sums, lanes) {
+        if (bias) sums += load(bias + column, lanes);
+        Index place = (first + row) * outputs + column;
+        sums = larger(floor, sums);
+        if (given) sums *= noise.factors_from(first_index + place);
+        if (skip) sums += float(alpha) * load(skip + place, lanes);
+        store(y + place, sums, lanes);
+      });
+    });
+  }
+}
+
+// Writes `x_grad`, and adds to `weight_grad` and any `bias_grad`. After a ReLU it needs `y`.
+extern "C" void linear_backward(
+    const float* x, Index rows, Index width, Index outputs, const float* weight, const Noise* given,
+    Index first_index, const float* y, const float* y_grad, const float* skip, double alpha,
+    float* x_grad, float* weight_grad, float* bias_grad) {
+  const Noise noise = given ? *given : Noise{};
+  // Each thread's own sums, which are added in the threads' order so that a run repeats exactly.
+  Index size = outputs * width;
+  std::vector<std::vector<float>> sums(omp_get_max_threads());
+#pragma omp parallel if (rows * outputs > PARALLEL_SIZE)
+  {
+    float *own_weights = weight_grad, *own_biases = bias_grad;
+    if (int thread = omp_get_thread_num()) {
+      sums[thread].resize(size + outputs);
+      own_weights = sums[thread].data(), own_biases = own_weights + size;
+    }
+    Scratch weight_memory, input_memory, grad_memory;
+    auto by_output = weight_memory.readable<float>({weight, width}, outputs, width);
+    each_block(rows, [&](Index first, Index count) {
+      // The spare vector keeps a column's rows from all falling into one set of the cache.
+      Rows<float> grad = grad_memory.rows(count, outputs + LANES);
+      for (Index row = 0, start = first * outputs; row < count; row++, start += outputs)
+        each_vector(outputs, VECTOR(i, lanes) {
+          Floats own = load(y_grad + start + i, lanes);
+          if (y) own = load(y + start + i, lanes) > 0 ? own : Floats{};
+          if (given) own *= noise.factors_from(first_index + start + i);
+          store(grad[row] + i, own);
+          if (bias_grad) store(own_biases + i, load(own_biases + i, lanes) + own, lanes);
+        });
+      multiply_and(as_is(grad), by_output, count, outputs, width, FINISH(row, column, own, lanes) {
+        Index place = (first + row) * width + column;
+        if (skip) own += float(alpha) * load(skip + place, lanes);
+        store(x_grad + place, own, lanes);
+      });
+      auto inputs = input_memory.readable<float>({x + first * width, width}, count, width);
+      multiply_and(turned(grad), inputs, outputs, count, width, FINISH(row, column, more, lanes) {
+        float* total = own_weights + row * width + column;
+        store(total, load(total, lanes) + more, lanes);
+      });
+    });
+  }
+  for (const auto& own : sums) {
+    if (own.empty()) continue;
+    for (Index i = 0; i < size; i++) weight_grad[i] += own[i];
+    for (Index i = 0; bias_grad && i < outputs; i++) bias_grad[i] += own[size + i];
+  }
+}
