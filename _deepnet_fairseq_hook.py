@@ -137,7 +137,7 @@ def limit_spinning() -> None:
     On a busy machine that takes the core from the thread that they wait for.
     """
     if "OMP_WAIT_POLICY" not in os.environ:
-        os.environ.setdefault("GOMP_SPINCOUNT", "2000")
+        os.environ.setdefault("GOMP_SPINCOUNT", "300")
 
 
 def _start_command(module: ModuleType, execute: Execute) -> None:

@@ -232,7 +232,9 @@ def _hook_into_trainer() -> None:
             model = model.module.module
         if isinstance(model, DeepModel):
             if model.cfg.fastest_cpu_path:
-                choose_path(trainer.cfg, trainer.task, model, trainer.get_criterion(), trainer.device)
+                choose_path(
+                    trainer.cfg, trainer.task, model, trainer.get_criterion(), trainer.device
+                )
             # The trainer may be of a user's own subclass.
             ours = PackedTrainer if model.cfg.packed else DeepTrainer
             trainer.__class__ = type("Trainer", (ours, type(trainer)), {})

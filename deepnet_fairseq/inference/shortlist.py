@@ -53,7 +53,9 @@ class _Generator(SequenceGenerator):
         if step < self._forced_steps:
             log_probs, self.search.tokens = logits.float().log_softmax(1), None
         else:
-            log_probs, self.search.tokens = self._shortlist(logits, self._special, 2 * self.beam_size)
+            log_probs, self.search.tokens = self._shortlist(
+                logits, self._special, 2 * self.beam_size
+            )
         self.vocab_size = log_probs.size(1)
         return log_probs
 

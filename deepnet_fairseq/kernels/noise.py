@@ -8,6 +8,7 @@ A `noise` is four int32: two random salts, the threshold, and a filler that keep
 
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 LEVELS = 2**16
 # The multipliers of the hash at nullprogram.com/blog/2018/07/31, as signed numbers.
@@ -40,5 +41,12 @@ def dropout_factors(index: Tensor, noise: Tensor) -> Tensor:
 
 def apply_dropout(x: Tensor, noise: Tensor, use: int) -> Tensor:
     """`x` after dropout. Each `use` of one noise, from 0 to 3, has its own mask."""
-    index = torch.arange(x.numel(), dtype=torch.int32, device=x.device).view(x.shape)
-    return (x * dropout_factors(index + use * USE_STRIDE, noise)).to(x.dtype)
+
+    def dropped(x: Tensor) -> Tensor:
+        index = torch.arange(x.numel(), dtype=torch.int32, device=x.device).view(x.shape)
+        return (x * dropout_factors(index + use * USE_STRIDE, noise)).to(x.dtype)
+
+    if not torch.compiler.is_compiling():
+        return dropped(x)
+    # Left to itself, the compiler would keep some of the factors, in float32.
+    return checkpoint(dropped, x, use_reentrant=False, preserve_rng_state=False)

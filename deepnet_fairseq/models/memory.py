@@ -97,4 +97,6 @@ def _bytes_a_row(spec: StackSpec, item: int) -> int:
     # A sub-layer's stream and input, an attention's three inputs and output, and the hidden layer.
     products = (5 * sublayers - 4) * spec.width + spec.ffn_width * (1 + 2 * spec.block.is_gated)
     layer = 4 * sublayers * spec.width + item * products
-    return layer + 4 * spec.width * spec.depth if spec.checkpoint_activations else layer * spec.depth
+    return (
+        layer + 4 * spec.width * spec.depth if spec.checkpoint_activations else layer * spec.depth
+    )

@@ -43,7 +43,9 @@ def is_bfloat16(x: Tensor) -> bool:
 def require_rows(x: Tensor, width: int) -> Tensor:
     """`x` as contiguous rows of float32, for a kernel that would read any memory as such."""
     if not (x.is_cpu and x.dtype == torch.float32 and x.size(-1) == width):
-        raise ValueError(f"a CPU's kernel needs rows of {width} in float32, not {x.type()} {x.shape}")
+        raise ValueError(
+            f"a CPU's kernel needs rows of {width} in float32, not {x.type()} {x.shape}"
+        )
     return x.contiguous()
 
 

@@ -86,7 +86,9 @@ def require_agreement(step: PackedStep, model: Any, criterion: Any, sample: dict
 def _part_of(sample: dict[str, Any], pad: int) -> dict[str, Any]:
     """A quarter of its sentences, so that the plain model needs no more memory than the step."""
     count = max(_FEWEST_SENTENCES, len(sample["target"]) // 4)
-    part = utils.apply_to_sample(lambda x: x[:count], {n: sample[n] for n in ("net_input", "target")})
+    part = utils.apply_to_sample(
+        lambda x: x[:count], {n: sample[n] for n in ("net_input", "target")}
+    )
     return part | {"ntokens": int(part["target"].ne(pad).sum())}
 
 

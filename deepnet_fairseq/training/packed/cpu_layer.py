@@ -50,7 +50,9 @@ def _layer(layer: Any, context: Any, x: Tensor, memory: Tensor | None) -> Result
     noise = layer.activation_dropout_module.noise
     branches.append((partial(linear, layer.fc1, has_relu=True, noise=noise), layer.fc2))
     backward_passes, noise = [], layer.dropout_module.noise
-    for use, ((first, last), (_, norm, join)) in enumerate(zip(branches, layer.sublayers(), strict=True)):
+    for use, ((first, last), (_, norm, join)) in enumerate(
+        zip(branches, layer.sublayers(), strict=True)
+    ):
         finish = partial(linear, last, noise=noise, use=use)
         x, own = _SUBLAYERS[type(join)](join, norm, first, finish, x)
         backward_passes.append(own)

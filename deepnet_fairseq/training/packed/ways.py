@@ -80,10 +80,14 @@ class Compiled:
     name = "compiled layers, which can take minutes to make"
     spans: Any = RowSpans
     loss_rows = 1024
+    # Launches kernels together that need nothing of each other, such as the many small sums
+    # for the gradients of biases and norms.
+    _layer_options = {"combo_kernels": True}
 
     def __init__(self, backend: str) -> None:
         make = partial(compiled, backend=backend, fullgraph=True, dynamic=False)
-        self._layer, self._loss = make(Layer.compute), make(logits.loss_and_gradient)
+        self._layer = make(Layer.compute, options=self._layer_options)
+        self._loss = make(logits.loss_and_gradient)
         # Trying several tilings would first copy every buffer that the kernel writes.
         self.adam_step = make(adam.adam_step, options={"triton.autotune_pointwise": False})
 
@@ -107,6 +111,7 @@ class CompiledForAnyRows(Compiled):
     """For a CPU, which gains nothing from one shape, and would pay for every empty row."""
 
     spans = GridSpans
+    _layer_options = {}
 
     def layer(self, layer: Layer, x: Tensor, context: Context) -> Tensor:
         for rows in (x, context.memory, *(context.rotation or ())):
