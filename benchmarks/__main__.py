@@ -1,4 +1,4 @@
-"""Time us and the peers on the same batches, and print Markdown tables."""
+"""What DLCL, --steady, the monitor and depth cost in time and memory, as Markdown tables."""
 
 import argparse
 from pathlib import Path
@@ -17,19 +17,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
     add("data", type=Path, help="a data folder with a joint dictionary")
-    add("--checkpoint", type=Path, help="a trained 18-18 transformer_prenorm_tiny")
     add("--only", nargs="+", choices=CASES, default=list(CASES))
     add("--device", choices=("cpu", "cuda"), default="cpu")
     add("--max-tokens", type=positive, default=1024)
     add("--rounds", type=positive, default=5, help="timed updates; decoding takes half as many")
     args = parser.parse_args()
-    if "decode_trained" in args.only and args.checkpoint is None:
-        parser.error("decode_trained needs --checkpoint")
     if args.device == "cuda" and not torch.cuda.is_available():
         parser.error("--device cuda: torch sees no GPU")
 
     print(f"torch {torch.__version__}, {args.device}, {torch.get_num_threads()} threads")
-    run = Run(Setting(args.data, args.device, args.max_tokens), args.rounds, args.checkpoint)
+    run = Run(Setting(args.data, args.device, args.max_tokens), args.rounds)
     for name in args.only:
         print(f"\n### {CASES[name].__doc__}\n", flush=True)
         print(tabulate(CASES[name](run), "firstrow", "github", disable_numparse=True), flush=True)

@@ -2,14 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from deepnet_fairseq.checkpoints.storage import read_checkpoint
-
 from .timing import Timings, isolated_training, matrix_rate, summary
-from .workloads import Decoding, ExportedDecoding, Setting, Training, shape
+from .workloads import Decoding, Setting, Training, shape
 
 Rows = Iterator[list[str]]
 
@@ -31,11 +28,10 @@ BIG = {"big": f"--arch transformer_postnorm {shape(6, 6, 1024)}"}
 
 @dataclass(frozen=True)
 class Run:
-    """What every case is given. `checkpoint` is a trained 18-18 transformer_prenorm_tiny."""
+    """What every case is given."""
 
     setting: Setting
     rounds: int
-    checkpoint: Path | None
 
 
 def _training_rows(run: Run, contenders: dict[str, str], against: list[str]) -> Rows:
@@ -56,39 +52,6 @@ def _training_rows(run: Run, contenders: dict[str, str], against: list[str]) -> 
                 for other in against
             ),
         ]
-
-
-def train_deep(run: Run) -> Rows:
-    """Training 100-100, width 64"""
-    size = shape(100, 100, 64)
-    contenders = {
-        "stock": f"{STOCK} {size}",
-        "torchscale": f"--arch torchscale_deepnorm {size} {RECIPE}",
-        "DeepNorm": f"{DEEPNORM} {size}",
-        "DeepNorm, our optimiser and criterion": f"{DEEPNORM} {size} {RECIPE}",
-        "DeepNorm, --packed": f"{DEEPNORM} {size} --packed",
-    }
-    return _training_rows(run, contenders, ["stock", "torchscale"])
-
-
-def train_packed(run: Run) -> Rows:
-    """Training with --packed, against our plain path with our optimiser and criterion"""
-    yield ["Model", "Tokens a batch", "Plain, s an update", "Packed, s", "Speed / plain"]
-    for name, method, size, tokens in (
-        ("DeepNorm", DEEPNORM, (2, 2, 64), 256),
-        ("DeepNorm", DEEPNORM, (18, 18, 64), 256),
-        ("DeepNorm", DEEPNORM, (18, 18, 64), 4096),
-        ("DLCL", DLCL, (100, 6, 64), 1024),
-        ("pre-norm", PRENORM, (30, 6, 512), 1024),
-        ("pre-norm", PRENORM, (6, 6, 1024), 1024),
-    ):
-        setting, flags = replace(run.setting, max_tokens=tokens), f"{method} {shape(*size)}"
-        ways = {"plain": RECIPE, "packed": "--packed"}
-        trainings = {w: Training(setting, f"{flags} {ways[w]}", run.rounds + 1) for w in ways}
-        timings = Timings(trainings, run.rounds)
-        seconds = (summary(timings.seconds[way], 3) for way in ways)
-        model = "{} {}-{}, width {}".format(name, *size)
-        yield [model, str(tokens), *seconds, summary(timings.time_ratios(*ways))]
 
 
 def train_wide(run: Run) -> Rows:
@@ -116,28 +79,6 @@ def _decoding_rows(decodings: dict[str, Any], rounds: int, against: list[str]) -
     for name in decodings:
         ratios = (summary(timings.time_ratios(o, name)) if o != name else "" for o in against)
         yield [name, summary(timings.rates(name), 1), *ratios]
-
-
-def decode_trained(run: Run) -> Rows:
-    """Decoding with a trained pre-norm 18-18, width 64"""
-    return decoding_rows(run, shape(18, 18, 64), {"CTranslate2": None, "CTranslate2, int8": "int8"})
-
-
-def decoding_rows(run: Run, size: str, exports: dict[str, str | None]) -> Rows:
-    """A pre-norm checkpoint in stock's model, in ours, and in CTranslate2 at each precision."""
-    assert run.checkpoint is not None
-    weights = read_checkpoint(run.checkpoint)["model"]
-    stock, ours = (
-        Decoding(run.setting, f"{flags} {size}", weights) for flags in (STOCK_PRENORM, PRENORM)
-    )
-    contenders: dict[str, Any] = {"stock": stock, "pre-norm": ours}
-    for name, precision in exports.items():
-        contenders[name] = ExportedDecoding(run.setting, run.checkpoint, precision, ours)
-    headings, *rows = _decoding_rows(contenders, run.rounds // 2 + 1, ["stock"])
-    yield [*headings, "Same as stock"]
-    for row, contender in zip(rows, contenders.values(), strict=True):
-        pairs = list(zip(stock.translations, contender.translations, strict=True))
-        yield [*row, f"{sum(a == b for a, b in pairs)} of {len(pairs)}"]
 
 
 def decode_wide(run: Run) -> Rows:
@@ -198,12 +139,9 @@ def depth(run: Run) -> Rows:
 CASES: dict[str, Callable[[Run], Rows]] = {
     case.__name__: case
     for case in (
-        train_deep,
-        train_packed,
         train_wide,
         train_dlcl,
         train_steady,
-        decode_trained,
         decode_wide,
         monitoring,
         memory_dlcl,

@@ -1,4 +1,4 @@
-"""The speed goals on a GPU: stock fairseq, torchscale, CTranslate2 and us, on the same batches."""
+"""The speed goals on a GPU: stock fairseq, torchscale, CTranslate2 and us, on the same data."""
 
 import argparse
 import gc
@@ -17,9 +17,12 @@ import torch
 from tabulate import tabulate
 
 from deepnet_fairseq.cli.options import positive
+from deepnet_fairseq.errors import ConfigError
 
-from .cases import DEEPNORM, DLCL, PRENORM, RECIPE, STOCK, STOCK_PRENORM, Run, decoding_rows
+from .cases import DEEPNORM, DLCL, PRENORM, RECIPE, STOCK, STOCK_PRENORM, Run
+from .remote import Remote
 from .timing import Timings, launched_operations, matrix_rate, summary
+from .translating import Translating, exported, untrained
 from .workloads import Setting, Training, shape
 
 PACKED = "ours, --packed"
@@ -98,8 +101,9 @@ def training_rows(run: Run, width: int, shrink: int) -> Iterator[list[str]]:
             gc.collect()
             torch.cuda.empty_cache()
             if name == "stock":
-                stock_seconds = seconds
-            ratios = [theirs / own for theirs, own in zip(stock_seconds, seconds, strict=True)]
+                stock_rate = statistics.median(rates)
+            # By tokens, as the packed batches are fuller.
+            ratios = [rate / stock_rate for rate in rates]
             share, verdicts = flops / sum(seconds) / peak_rate, []
             if name == PACKED:
                 verdicts = [_verdict(statistics.median(ratios) >= goal.speed, f"{goal.speed}x")]
@@ -113,26 +117,36 @@ def training_rows(run: Run, width: int, shrink: int) -> Iterator[list[str]]:
 
 
 def decoder_rows(run: Run, width: int, shrink: int, scratch: Path) -> Iterator[list[str]]:
-    """The weights are untrained, so every search runs to its length cap."""
-    depth = -(-18 // shrink)
-    size, checkpoint = shape(depth, depth, width), scratch / "untrained.pt"
-    trainer = Training(run.setting, f"{PRENORM} {size}", 1).trainer
-    trainer.consolidate_optimizer()
-    trainer.save_checkpoint(str(checkpoint), {"train_iterator": {"epoch": 1}})
-    own = Run(run.setting, run.rounds // 2, checkpoint)
-    work = f"decoding pre-norm {depth}-{depth}, beam 4"
-    try:
-        rows = list(decoding_rows(own, size, {"CTranslate2": None}))
-    except (RuntimeError, ValueError) as error:
-        # Its wheel needs CUDA libraries of one major version, which may not be torch's.
-        rows = list(decoding_rows(own, size, {}))
-        yield [work, "CTranslate2", f"failed: {str(error)[:60]}", "", "", "", ""]
-    for name, rate, ratio, _ in rows[1:]:
-        goal = ""
-        if name == "pre-norm":
-            is_met = float(ratio.split()[0]) >= DECODING_GOAL
-            name, goal = "ours", _verdict(is_met, f"{DECODING_GOAL}x")
-        yield [work, name, f"{rate} sentences/s", ratio, "", "", goal]
+    """The whole validation set. The first pass over it, which makes the graphs, is timed apart."""
+    depth, on_gpu = -(-18 // shrink), run.setting.device == "cuda"
+    size, work = shape(depth, depth, width), f"decoding pre-norm {depth}-{depth}, beam 4"
+    stock, ours, half = (
+        scratch / "stock.pt",
+        scratch / "ours.pt",
+        "float16" if on_gpu else "float32",
+    )
+    untrained(run.setting, f"{STOCK_PRENORM} {size}", stock)
+    batches = untrained(run.setting, f"{PRENORM} {size}", ours)
+    for name, model, precision in (
+        ("stock", stock, "fp16" if on_gpu else half),
+        ("ours", ours, half),
+        ("CTranslate2", exported(run.setting, ours), half),
+    ):
+        contender = Remote(Translating, run.setting, model, precision, batches)
+        try:
+            timings = Timings({name: contender}, run.rounds // 4 + 1)
+        except ConfigError as error:
+            yield [work, name, f"failed: {error}", "", "", "", ""]
+            continue
+        finally:
+            contender.close()
+        cold, warm = timings.cold_seconds[name], statistics.median(timings.seconds[name])
+        if name == "stock":
+            stock_cold, stock_warm = cold, warm
+        speed = f"{summary(timings.rates(name), 1)} sentences/s"
+        ratios = f"{stock_warm / warm:.2f}, and {stock_cold / cold:.2f} at first"
+        verdict = _verdict(stock_cold / cold >= DECODING_GOAL, f"{DECODING_GOAL}x")
+        yield [work, name, speed, ratios, "", "", verdict if name == "ours" else ""]
 
 
 def main() -> None:
@@ -154,7 +168,7 @@ def main() -> None:
     table = [list(HEADINGS)]
     with TemporaryDirectory() as scratch:
         data = args.data or make_data(Path(scratch), pairs, vocabulary)
-        run = Run(Setting(data, device, args.max_tokens), args.rounds, None)
+        run = Run(Setting(data, device, args.max_tokens), args.rounds)
         try:
             table.extend(training_rows(run, width, shrink))
             table.extend(decoder_rows(run, width, shrink, Path(scratch)))

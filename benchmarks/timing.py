@@ -1,16 +1,17 @@
 """Interleaved timing, and peak memory in a process of its own."""
 
-import multiprocessing
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 import torch
 from tqdm import trange
 
-from deepnet_fairseq.diagnostics.measures import peak_bytes
+from deepnet_fairseq.kernels import products
+from deepnet_fairseq.kernels.cpu.panels import PanelLinear
 
+from .remote import Remote
 from .workloads import Setting, Training
 
 
@@ -27,7 +28,7 @@ def timed(work: Callable[[int], int], step: int) -> tuple[float, int]:
 class Timings:
     """Each round gives every contender the same batch, in an order that rotates.
 
-    Round 0 warms up and is not counted.
+    Round 0 warms up, and counts only in `cold_seconds`.
     """
 
     def __init__(
@@ -36,11 +37,14 @@ class Timings:
         names = list(contenders)
         self.seconds: dict[str, list[float]] = {name: [] for name in names}
         self.amounts: dict[str, list[int]] = {name: [] for name in names}
+        self.cold_seconds: dict[str, float] = {}
         for step in trange(rounds + 1, desc="rounds", leave=False, disable=None):
             first = step % len(names) if rotate else 0
             for name in names[first:] + names[:first]:
                 seconds, amount = timed(contenders[name], step)
-                if step > 0:
+                if step == 0:
+                    self.cold_seconds[name] = seconds
+                else:
                     self.seconds[name].append(seconds)
                     self.amounts[name].append(amount)
 
@@ -52,17 +56,20 @@ class Timings:
         return [a / b for a, b in zip(self.seconds[name], self.seconds[other], strict=True)]
 
 
-def summary(values: Sequence[float], digits: int = 2) -> str:
+def summary(values: Sequence[float], digits: int = 2, unit: str = "") -> str:
     """The median, with the smallest and the largest."""
     middle, low, high = statistics.median(values), min(values), max(values)
-    return f"{middle:.{digits}f} ({low:.{digits}f}-{high:.{digits}f})"
+    return f"{middle:.{digits}f}{unit} ({low:.{digits}f}-{high:.{digits}f})"
 
 
 def matrix_rate(device: str) -> float:
     """The best FLOP/s of a large square product, in float32 on a CPU and bfloat16 on a GPU."""
     size, dtype = (2048, torch.float32) if device == "cpu" else (8192, torch.bfloat16)
     matrix = torch.randn(size, size, device=device, dtype=dtype)
-    seconds = [timed(lambda _: len(matrix @ matrix), step)[0] for step in range(8)]
+    ways: list[Callable[..., torch.Tensor]] = [partial(torch.matmul, other=matrix)]
+    if device == "cpu":
+        ways += [partial(products.onednn, weight=matrix), PanelLinear(torch.nn.Linear(size, size))]
+    seconds = [timed(lambda i: len(ways[i % len(ways)](matrix)), i)[0] for i in range(15)]
     return 2 * size**3 / min(seconds)
 
 
@@ -75,11 +82,5 @@ def launched_operations(work: Callable[[int], int]) -> int:
 
 def isolated_training(setting: Setting, flags: str, steps: int) -> tuple[float, float]:
     """The median seconds an update after the first, and the peak in GB (10^9 bytes)."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_train, setting, flags, steps).result()
-
-
-def _train(setting: Setting, flags: str, steps: int) -> tuple[float, float]:
-    training = Training(setting, flags, steps)
-    seconds = [timed(training, step)[0] for step in range(steps)]
-    return statistics.median(seconds[1:]), peak_bytes(setting.device) / 1e9
+    training = Remote(Training, setting, flags, steps)
+    return statistics.median(Timings({"": training}, steps - 1).seconds[""]), training.close()

@@ -16,4 +16,5 @@ if [[ " $* " != *" --rehearse "* ]]; then
   pytest --numprocesses auto --maxprocesses 8 --dist worksteal --device cuda || status=$?
 fi
 python -m benchmarks.gpu "$@"
+python -m benchmarks.kernels
 exit "$status"

@@ -1,3 +1,4 @@
+import re
 import shlex
 from pathlib import Path
 
@@ -54,9 +55,32 @@ def test_a_rehearsal_of_the_gpu_benchmark_fills_its_table(data, tmp_path):
     assert all(float(speed.split()[0]) > 0 for _, speed in rows)
 
 
+def in_checkout(code, *arguments):
+    code = shlex.quote(f"import sys; sys.path.insert(0, {str(ROOT)!r})\n{code}")
+    return run("warm-python -c", code, *arguments).stdout
+
+
 def test_the_benchmarks_made_up_text_becomes_a_data_folder(tmp_path):
     code = "from benchmarks import gpu; print(gpu.make_data(gpu.Path(sys.argv[1]), 60, 60))"
-    code = shlex.quote(f"import sys; sys.path.insert(0, {str(ROOT)!r}); {code}")
-    folder = Path(run("warm-python -c", code, tmp_path).stdout.strip())
+    folder = Path(in_checkout(code, tmp_path).strip())
     assert (folder / "valid.en-de.de.bin").exists()
     assert (folder / "dict.en.txt").read_text() == (folder / "dict.de.txt").read_text()
+
+
+def test_a_rehearsal_of_the_cpu_benchmark_fills_its_table(data):
+    flags = "--rehearse --rounds 1 --threads 1 --only train_small decode"
+    table = in_checkout("from benchmarks import cpu; cpu.main()", data, flags)
+    rows = [line.split("|")[2:4] for line in table.splitlines()[4:]]
+    names = [name.strip() for name, _ in rows]
+    assert names[:3] == ["stock", "`--arch` alone", "`--packed`"] and names.count("ours") == 3
+    assert all(re.match(r" \d+\.\d+", figure) for _, figure in rows)
+
+
+def test_a_gpu_gets_at_most_80_kernels_for_a_pair_of_layers():
+    code = """from benchmarks.kernels import *
+traces = trace_layers(f"{DEEPNORM} {shape(1, 1, 512)}", 4096)
+print(*count_kernels(list(map(cuda_code, traces))).values(), saved_bytes(traces) >> 20)"""
+    products, attention, others, mebibytes = map(int, in_checkout(code).splitlines()[-1].split())
+    assert (products, attention) == (33, 9) and 60 < products + attention + others <= 80
+    # Each residual dropout that kept its factors would add 8.
+    assert mebibytes < 170

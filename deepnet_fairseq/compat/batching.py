@@ -25,7 +25,7 @@ class Batching:
             extra_state[_KEY] = True
 
     def resume(self, extra_state: dict[str, Any], filename: str) -> None:
-        """The place in an epoch is a count of batches, so a run keeps the kind that it began with."""
+        """The place in an epoch counts batches, so a run keeps the kind that it began with."""
         saving = self._cfg.checkpoint
         if not (saving.reset_dataloader or filename == saving.finetune_from_model):
             self.fills_rows = extra_state.get(_KEY, False)
@@ -37,7 +37,7 @@ class Batching:
 
 
 class _Filler:
-    """Stands for a dataset's `batch_by_size`. No count of sentences needs rounding in packed rows."""
+    """Stands for a dataset's `batch_by_size`. Packed rows need no round number of sentences."""
 
     def __init__(self, batching: Batching, dataset: Any, seed: int) -> None:
         self._batching, self._dataset, self._seed = batching, dataset, seed
@@ -52,6 +52,7 @@ class _Filler:
         self._batching.rows = filling.rows
         logger.info(
             f"--max-tokens counts no padding in this run: {len(filling.batches)} batches fill "
-            f"{filling.share:.1%} of {filling.rows[0]} encoder rows and {filling.rows[1]} decoder rows"
+            f"{filling.share:.1%} of the encoder's {filling.rows[0]} rows and the decoder's "
+            f"{filling.rows[1]}"
         )
         return filling.batches

@@ -39,7 +39,7 @@ def shorten(generator: Any, shortlist: Shortlist) -> Any:
 class _Generator(SequenceGenerator):
     def __init__(self, plain: SequenceGenerator, shortlist: Shortlist, special: int) -> None:
         # The task has chosen the settings, and builds no other class.
-        vars(self).update(vars(plain), _modules=dict(plain._modules))
+        self.__dict__ = vars(plain) | {"_modules": dict(plain._modules)}
         self._shortlist, self._special = shortlist, special
         self.model = _Model(list(plain.model.models), self._log_probs).eval()
         self.search = _Search(plain.tgt_dict)

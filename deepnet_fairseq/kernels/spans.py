@@ -1,7 +1,7 @@
 """Attention within sentences that lie end to end in the rows of one buffer.
 
-`RowSpans` suits the Triton kernel, and has one shape for any batch. `GridSpans` is the plain twin of
-that kernel and of the CPU's, and lays the sentences side by side again for two batched products.
+`RowSpans` suits the Triton kernel, and has one shape for any batch. `GridSpans` is the plain twin
+of that kernel and of the CPU's, and lays the sentences side by side again for two batched products.
 All take a query, (query rows, width), and keys beside values, (key rows, 2 * width), and return
 (query rows, width). Rows after the last sentence attend to nothing, and give 0.
 """

@@ -140,6 +140,7 @@ class Settings:
             (self.distill_from and self.pairs, "DISTILL_FROM takes SOURCE and TARGET, not PAIRS"),
             (self.model in (self.distill_from, self.grow_from), "a MODEL can't be its own teacher"),
             (self.gpus and self.cpu_processes > 1, "CPU_PROCESSES needs GPUS=0"),
+            (self.gpus and self.cpu_path == "plain", "CPU_PATH needs GPUS=0"),
             (self.node_rank >= self.nodes, "NODE_RANK must be below NODES"),
             (self.nodes > 1 and not self.master, "NODES needs MASTER=HOST:PORT, the first node"),
             (self.nodes == 1 and self.master, "MASTER needs NODES above 1"),

@@ -54,7 +54,7 @@ def test_a_mistake_is_named(flags, cause, data, tmp_path):
     assert cause in refusal("deepnet probe", data, "--out", tmp_path, flags)
 
 
-@pytest.mark.parametrize("packed", ["", "--packed --compile-layers eager"])
+@pytest.mark.parametrize("packed", ["", "--packed"])
 def test_running_out_of_memory_ends_the_probe(packed, data, tmp_path):
     method = write_hungry_method(tmp_path, "torch.is_grad_enabled()")
     flags = f"--residual-scheme hungry {packed} --user-dir", method, "--out", tmp_path / "out"

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 import torch
 from support.commands import (
@@ -13,16 +15,9 @@ from support.commands import (
 from support.methods import write_method
 
 LAST = "checkpoint_last.pt"
-# Tracing alone, as generating code takes a minute. One test below does that too.
-PACKED = "--packed --compile-layers eager"
+PACKED = "--packed"
 # A large epsilon keeps Adam from magnifying rounding in the key biases' empty gradients.
 EXACT = "--dropout 0 --adam-eps 1e-3 --lr 0.1 --clip-norm 0.5 --weight-decay 0.1"
-
-
-@pytest.fixture
-def untraced(monkeypatch):
-    """Even tracing takes seconds, which the tests of what surrounds the layers can do without."""
-    monkeypatch.setenv("TORCHDYNAMO_DISABLE", "1")
 
 
 def assert_same_training(one, other):
@@ -40,7 +35,6 @@ def assert_same_training(one, other):
         "--arch transformer_dlcl --checkpoint-activations --optimizer deepnet_adam",
     ],
 )
-@pytest.mark.usefixtures("untraced")
 def test_a_run_goes_from_plain_to_packed_and_back(flags, data, tmp_path):
     whole = train(data, tmp_path / "plain", EXACT, flags, "--max-update 6")
     train(data, tmp_path / "mixed", EXACT, flags, "--max-update 2")
@@ -53,7 +47,6 @@ def test_a_run_goes_from_plain_to_packed_and_back(flags, data, tmp_path):
     assert_same_training(tmp_path / "plain", tmp_path / "mixed")
 
 
-@pytest.mark.usefixtures("untraced")
 def test_it_resumes_bit_for_bit_and_the_monitor_sees_its_gradients(data, tmp_path):
     flags = f"{PACKED} --dropout 0.1 --attention-dropout 0.1"
     train(data, tmp_path / "whole", flags)
@@ -71,19 +64,19 @@ def test_it_resumes_bit_for_bit_and_the_monitor_sees_its_gradients(data, tmp_pat
     assert found[0] == pytest.approx(found[1], rel=1e-2) and len(set(found[0])) > 1
 
 
-@pytest.mark.usefixtures("untraced")
-def test_two_processes_equal_one_plain_one_also_when_one_has_no_batch(data, tmp_path):
-    flags = EXACT, "--max-tokens 1500 --max-epoch 2 --max-update 0"
+@pytest.mark.parametrize("sharding", ["", "--zero-sharding os"])
+def test_two_processes_equal_one_plain_one_also_when_one_has_no_batch(sharding, data, tmp_path):
+    flags = EXACT, "--steady --max-tokens 1500 --max-epoch 2 --max-update 0"
     two = "--distributed-backend gloo --distributed-world-size 2 --save-dir", tmp_path / "two"
     for stop in (1, 2):
-        run(TORCHRUN, "fairseq-train", data, TRAINING, PACKED, *flags, *two, f"--max-epoch {stop}")
+        own = PACKED, sharding, *flags, *two, f"--max-epoch {stop}"
+        run(TORCHRUN, "fairseq-train", data, TRAINING, *own)
     train(data, tmp_path / "one", *flags, "--update-freq 2")
     assert_same_training(tmp_path / "one", tmp_path / "two")
     single = train(data, tmp_path / "count", *flags, "--max-epoch 1")
     assert len(logged(single, "train_inner", "loss")) % 2 == 1
 
 
-@pytest.mark.usefixtures("untraced")
 def test_language_tags_and_an_ignored_prefix(data, tmp_path):
     flags = """--task translation_multi_simple_epoch --lang-pairs en-de,de-en --encoder-langtok tgt
         --decoder-langtok --ignore-prefix-size 1 --left-pad-source False"""
@@ -100,15 +93,54 @@ def test_language_tags_and_an_ignored_prefix(data, tmp_path):
     ],
 )
 def test_a_method_that_packing_would_change_stops_the_run(statement, cause, data, tmp_path):
-    flags = PACKED, "--residual-scheme own --user-dir", write_method(tmp_path, statement, "own")
+    way = f"{PACKED} --compile-layers eager" if "compile" in cause else PACKED
+    flags = way, "--residual-scheme own --user-dir", write_method(tmp_path, statement, "own")
     assert f"--packed {cause}" in train(data, tmp_path, *flags, ok=False).stderr.splitlines()[-1]
     assert not list(tmp_path.glob("*.pt"))
 
 
-def test_a_missing_compiler_is_named(data, tmp_path):
-    command = "fairseq-train", data, TRAINING, "--packed"
-    result = run(*command, cwd=tmp_path, env={"CXX": "/missing"}, ok=False)
-    assert "--packed needs a C++ compiler" in result.stderr.splitlines()[-1]
+@pytest.mark.parametrize("flags", ["", "--compile-layers"])
+def test_a_missing_compiler_is_named(flags, data, tmp_path):
+    command = "fairseq-train", data, TRAINING, "--packed", flags
+    variables = {"CXX": "/missing", "XDG_CACHE_HOME": str(tmp_path)}
+    result = run(*command, cwd=tmp_path, env=variables, ok=False)
+    assert "install g++, or name one in CXX" in result.stderr.splitlines()[-1]
+
+
+def test_a_model_that_cannot_fit_is_refused_before_it_is_built(data, tmp_path):
+    result = train(data, tmp_path, PACKED, "--encoder-layers 900000000", ok=False)
+    assert re.search(
+        r"--packed needs \S+ GB .* use a smaller model", result.stderr.splitlines()[-1]
+    )
+
+
+@pytest.mark.parametrize(
+    ("flags", "variables", "path"),
+    [
+        ("", {}, "--packed, in float32"),
+        (
+            "--encoder-layerdrop 0.1",
+            {},
+            "the plain path, because --packed cannot go with --encoder",
+        ),
+        ("--compile-layers eager --max-update 1", {"TORCHDYNAMO_DISABLE": "1"}, "the plain path"),
+        ("", {"CXX": "/missing"}, "the plain path, because --packed cannot build"),
+    ],
+)
+def test_the_fastest_path_is_taken_and_named(flags, variables, path, data, tmp_path):
+    variables = variables and variables | {"XDG_CACHE_HOME": str(tmp_path)}
+    command = "fairseq-train", data, TRAINING, "--fastest-cpu-path", flags
+    log = run(*command, cwd=tmp_path, env=variables).stdout
+    assert f"--fastest-cpu-path takes {path}" in log
+    assert ("--packed agrees" in log) == path.startswith("--packed")
+
+
+def test_the_fastest_path_is_plain_for_a_method_that_packing_could_change(data, tmp_path):
+    method = write_method(tmp_path, "branch = branch - branch.mean(1, keepdim=True)", "own")
+    log = train(
+        data, tmp_path, "--fastest-cpu-path --residual-scheme own --user-dir", method
+    ).stdout
+    assert re.search(r"takes the plain path, because \w+ is your own", log)
 
 
 def test_compiled_code_learns_and_its_run_moves_to_a_cpu_and_back(data, text, device, tmp_path):
@@ -124,7 +156,7 @@ def test_compiled_code_learns_and_its_run_moves_to_a_cpu_and_back(data, text, de
             "fairseq-train", data, training, flags, way, f"--max-epoch {epoch}", cwd=tmp_path
         )
 
-    train_until(25, "--packed --save-interval 25")
+    train_until(25, "--packed --compile-layers --save-interval 25")
     translated = launch(
         "deepnet translate",
         LAST,

@@ -1,9 +1,12 @@
 """The start-up hook, and the ways of finding the plugin."""
 
+import shlex
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
+import torch
 from support import composing
 from support.commands import ROOT, TRAINING, run_fresh, run_stock
 from support.models import configure
@@ -31,6 +34,22 @@ print([name for name in ("torch", "fairseq", "hydra", "deepnet_fairseq") if name
 
 
 @pytest.mark.skipif(sys.version_info < (3, 11), reason="fairseq imports unaided")
+@pytest.mark.parametrize(
+    ("given", "spins"),
+    [({}, "300"), ({"GOMP_SPINCOUNT": "7"}, "7"), ({"OMP_WAIT_POLICY": "passive"}, "0")],
+)
+def test_a_commands_threads_spin_briefly_unless_the_user_chooses(
+    given, spins, tmp_path, monkeypatch
+):
+    monkeypatch.delenv("GOMP_SPINCOUNT", raising=False)
+    # The library that torch loads, which reports its settings as it starts.
+    library = next(Path(torch.__file__).with_name("lib").glob("libgomp*"))
+    code = f"import deepnet_fairseq.cli.main, ctypes; ctypes.CDLL({str(library)!r})"
+    variables = given | {"OMP_DISPLAY_ENV": "verbose"}
+    shown = run_fresh("python -c", shlex.quote(code), cwd=tmp_path, env=variables).stderr
+    assert f"GOMP_SPINCOUNT = '{spins}'" in shown
+
+
 def test_fairseq_needs_the_hook(tmp_path):
     result = run_fresh(
         "python -c 'import fairseq'", cwd=tmp_path, ok=False, env={"DEEPNET_NO_HOOK": "1"}

@@ -80,7 +80,7 @@ def test_it_leaves_the_programs_random_numbers_alone(data, last):
         ({"beam": 0}, "beam must be a whole number"),
         ({"batch_size": "8"}, "batch_size must be a whole number"),
         ({"max_len_b": -1}, "max_len_b must be"),
-        ({"precision": "int8"}, "precision must be one of"),
+        ({"precision": "int4"}, "precision must be one of"),
         ({"beam_size": 4}, "there is no option beam_size"),
         ({"min_len": "3"}, "min_len must be of the type int"),
         ({"user_dir": "absent"}, "there is no absent"),

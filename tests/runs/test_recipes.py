@@ -158,6 +158,20 @@ def test_gpus_get_a_precision_with_a_float32_stream(capability, words, precision
     assert [word for word in printed.stdout.split() if word in known] == precision
 
 
+@pytest.mark.parametrize(
+    ("words", "is_added"),
+    [
+        ("", True),
+        ("CPU_PATH=plain", False),
+        ("-- --bf16-autocast", False),
+        ("MONITOR=off ARCH=transformer_wmt_en_de", False),
+    ],
+)
+def test_a_cpu_gets_its_fastest_path_unless_the_user_chooses(words, is_added, tmp_path):
+    printed = dry_run(f"multi30k train GPUS=0 {words}", tmp_path)
+    assert ("--fastest-cpu-path" in printed) == is_added
+
+
 @pytest.mark.quick
 @pytest.mark.parametrize(
     ("words", "kept"),

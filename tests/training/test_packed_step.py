@@ -5,28 +5,30 @@ import sys
 
 import pytest
 import torch
-from fairseq import options, tasks
 from fairseq.criterions.label_smoothed_cross_entropy import LabelSmoothedCrossEntropyCriterion
-from fairseq.dataclass.utils import convert_namespace_to_omegaconf
-from fairseq.trainer import Trainer
-from support.commands import TRAINING, words
 from support.models import (
     MODERN_VARIANTS,
     PAD,
     SCHEMES,
+    SMALL,
     VARIANTS,
     batch,
     build,
     dictionary,
+    from_config,
     padded,
+    parse,
     perturbed,
     sentences,
 )
+from support.packed import attend_by_mask, trainer_for
 from torch._dynamo.utils import counters
 from torch.utils._pytree import tree_map
 
 from deepnet_fairseq.errors import ConfigError, MismatchError
 from deepnet_fairseq.kernels import spans
+from deepnet_fairseq.kernels.cpu.attention import SentenceSpans
+from deepnet_fairseq.kernels.logits import loss_and_gradient
 from deepnet_fairseq.nn.backends import Padded
 from deepnet_fairseq.nn.layer import Layer
 from deepnet_fairseq.training.packed import loss as packed_loss
@@ -67,15 +69,6 @@ def packed_results(step, own, **options):
     ).cpu()
 
 
-def attend_by_mask(own, query, pairs, heads, noise):
-    """What the Triton kernel computes, but for its dropout."""
-    keys = torch.arange(len(pairs))
-    is_seen = (own.keys[0, :, None] <= keys) & (keys < own.keys[1, :, None])
-    inputs = (x.unflatten(1, (heads, -1)).transpose(0, 1) for x in (query, *pairs.chunk(2, 1)))
-    mixed = torch.nn.functional.scaled_dot_product_attention(*inputs, is_seen)
-    return mixed.transpose(0, 1).flatten(1)
-
-
 def assert_like_plain(variant, flags, device="cpu"):
     """On batches other than the one that the step was prepared on, and later in the training."""
     plain = perturbed(build(variant, flags)).train()
@@ -108,6 +101,9 @@ def test_loss_and_gradients_are_the_plain_models(variant, uncompiled):
         "--no-token-positional-embeddings --activation-fn gelu --decoder-embed-dim 32",
         "--share-all-embeddings --checkpoint-activations --kv-heads 2",
         "--bf16-autocast --layer-combination dlcl --residual-scheme subln",
+        "--bf16-autocast --checkpoint-activations --norm-type rms",
+        "--encoder-ffn-embed-dim 4200 --decoder-ffn-embed-dim 24 --norm-type rms",
+        "--checkpoint-activations --layer-combination transparent",
     ],
 )
 def test_the_models_other_options_give_the_plain_loss_and_gradients(flags, uncompiled):
@@ -135,6 +131,36 @@ def test_a_graph_with_bfloat16_matrices_passes_the_check(variant, gpu, uncompile
         monkeypatch.setattr(spans.RowSpans, "attend", in_float32)
     model = perturbed(build(variant, "--bf16-autocast --steady")).to(gpu)
     require_agreement(PackedStep(model, CRITERION, 60), model, CRITERION, sample(*LENGTHS[0]))
+
+
+@pytest.mark.parametrize("variant", ["deepnorm", "prenorm", "dlcl_prenorm", "subln+modern"])
+def test_kernels_and_traced_twins_drop_the_same_and_recompute_the_same(variant):
+    """The twins are compiled, so that the dropout's recomputation is covered too."""
+    own, results = sample(*LENGTHS[2]), []
+    traced = ["--compile-layers aot_eager"] * (variant == "deepnorm")
+    for flags in ("", "--checkpoint-activations", "--compile-layers eager", *traced):
+        torch.manual_seed(0)
+        step = PackedStep(perturbed(build(variant, f"{DROPOUT} {flags}")), CRITERION, 60)
+        with torch.compiler.set_stance("default" if flags in traced else "force_eager"):
+            results.append(packed_results(step, own))
+    torch.testing.assert_close(results[1], results[0], rtol=0, atol=1e-6)
+    torch.testing.assert_close(results[2:], [results[0]] * len(results[2:]), rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("variant", "flags", "chains"),
+    [
+        ("deepnorm", "", 5),
+        ("dlcl_prenorm", "--norm-type rms", 5),
+        ("deepnorm", "--decoder-ffn-embed-dim 4200", 3),
+        ("deepnorm", "--bf16-autocast", 0),
+        ("deepnorm", "--activation-fn gelu", 0),
+        ("subln", "", 0),
+    ],
+)
+def test_narrow_classic_layers_are_one_chain_of_kernels(variant, flags, chains):
+    assert len(PackedStep(build(variant, flags), CRITERION, 60).way._chains) == chains
 
 
 @pytest.mark.parametrize("scheme", SCHEMES)
@@ -191,31 +217,43 @@ def test_a_seed_gives_one_dropout_with_or_without_graphs_and_recomputing(
 
 
 @pytest.mark.quick
-def test_the_loss_holds_at_most_a_quarter_of_the_logits():
+def test_the_loss_holds_at_most_a_quarter_of_the_logits_in_whole_multiples_of_8():
     sizes = []
 
-    def part(features, weight, target):
-        sizes.append(len(features))
-        return packed_loss.part_loss(features, weight, target, 0.1, PAD)
+    def part(logits, target, size):
+        sizes.append(tuple(logits.shape))
+        return loss_and_gradient(logits, target, size, 0.1, PAD)
 
     for rows in (64, 8192):
         inputs = torch.randn(rows, 4), torch.randn(9, 4), torch.randint(9, (rows,))
-        packed_loss.loss_in_parts(part, *inputs, torch.float32)
-    assert sizes == [16] * 4 + [1024] * 8
+        packed_loss.loss_in_parts(part, *inputs, torch.float32, 1024)
+    assert sizes == [(16, 16)] * 4 + [(1024, 16)] * 8
+
+
+@pytest.mark.parametrize("flags", ["", "--compile-layers eager"])
+def test_a_vocabulary_that_is_padded_for_its_products_gives_the_plain_loss(flags, uncompiled):
+    plain = perturbed(from_config(parse("transformer_deepnorm", f"{SMALL} {flags}"), 27)).train()
+    own = sample(*LENGTHS[0])
+    (loss := CRITERION(plain, own)[0]).backward()
+    gradient = torch.cat([p.grad.flatten() for p in plain.parameters()])
+    found = packed_results(PackedStep(copy.deepcopy(plain), CRITERION, 60), own)
+    torch.testing.assert_close(found, (loss.detach(), gradient), atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("precision", ["", "--bf16-autocast"])
 @pytest.mark.parametrize("fault", [None, "mask", "gradient"])
 def test_the_start_up_check_tells_rounding_from_a_fault(fault, precision, uncompiled, monkeypatch):
     model = perturbed(build("deepnorm", f"{DROPOUT} {precision}"))
-    between, attend = spans.GridSpans.between, spans.GridSpans.attend
+    between, attend = SentenceSpans.between, SentenceSpans.kernel
     if fault == "mask":
-        monkeypatch.setattr(spans.GridSpans, "between", lambda q, k, causal=False: between(q, k))
+        monkeypatch.setattr(SentenceSpans, "between", lambda q, k, causal=False: between(q, k))
     elif fault == "gradient":
         # The loss is still right.
-        monkeypatch.setattr(
-            spans.GridSpans, "attend", lambda s, q, *rest: attend(s, q.detach(), *rest)
-        )
+        def halving(*inputs):
+            output, backward = attend(*inputs)
+            return output, lambda grad, *rest: backward(grad / 2, *rest)
+
+        monkeypatch.setattr(SentenceSpans, "kernel", halving)
     arguments = PackedStep(model, CRITERION, 60), model, CRITERION, sample(*LENGTHS[2])
     if fault is None:
         require_agreement(*arguments)
@@ -225,16 +263,6 @@ def test_the_start_up_check_tells_rounding_from_a_fault(fault, precision, uncomp
             require_agreement(*arguments)
 
 
-def trainer_for(data, flags, device="cpu"):
-    argv = words([data, TRAINING, "--packed --distributed-world-size 1", flags])
-    argv = [word for word in argv if word != "--cpu" or device == "cpu"]
-    cfg = convert_namespace_to_omegaconf(
-        options.parse_args_and_arch(options.get_training_parser(), argv)
-    )
-    task = tasks.setup_task(cfg.task)
-    return Trainer(cfg, task, task.build_model(cfg.model), task.build_criterion(cfg.criterion))
-
-
 def test_the_host_does_the_same_work_for_an_update_at_any_depth(data, gpu, uncompiled, monkeypatch):
     if gpu == "cpu":
         monkeypatch.setattr(spans.RowSpans, "attend", attend_by_mask)
@@ -242,7 +270,7 @@ def test_the_host_does_the_same_work_for_an_update_at_any_depth(data, gpu, uncom
     for depth in (1, 4):
         sizes = f"--encoder-layers {depth} --decoder-layers {depth} --max-tokens 60"
         trainer = trainer_for(
-            data, f"{sizes} {DROPOUT} --steady --clip-norm 1 --arch transformer_dlcl", gpu
+            data, f"--packed {sizes} {DROPOUT} --steady --clip-norm 1 --arch transformer_dlcl", gpu
         )
         own = sample(*LENGTHS[0])
         for _ in range(2):
@@ -267,7 +295,6 @@ def test_the_host_does_the_same_work_for_an_update_at_any_depth(data, gpu, uncom
         "--amp",
         "--store-ema",
         "--use-bmuf",
-        "--zero-sharding os",
         "--ddp-backend slowmo",
         "--ddp-comm-hook fp16",
         "--optimizer sgd",
@@ -277,4 +304,4 @@ def test_the_host_does_the_same_work_for_an_update_at_any_depth(data, gpu, uncom
 )
 def test_what_it_lacks_is_refused_by_name(flags, data):
     with pytest.raises(ConfigError, match=f"--packed cannot go with {flags.split()[0]}"):
-        trainer_for(data, flags)
+        trainer_for(data, f"--packed {flags}")

@@ -20,7 +20,8 @@ class SentenceSpans(NamedTuple):
 
     @classmethod
     def between(cls, queries: Layout, keys: Layout, causal: bool = False) -> "SentenceSpans":
-        return cls(*(pad(side.lengths.cumsum(0), (1, 0)) for side in (queries, keys)), causal)
+        own, other = (pad(side.lengths.cumsum(0), (1, 0)) for side in (queries, keys))
+        return cls(own, other, causal)
 
     def attend(self, query: Tensor, key_value: Tensor, heads: int, noise: Tensor | None) -> Tensor:
         return differentiable(partial(self.kernel, heads, noise), query, key_value.to(query.dtype))

@@ -1,4 +1,4 @@
-"""Kernels in training. Each gives its result, and a function from that one's gradient to its input's.
+"""Kernels in training. Each returns its result, and its backward pass as a function.
 
 So a chain of them can be a single node of autograd, whose nodes cost a narrow layer a quarter of
 its time. Weights' gradients are added straight to `grad`, which must be there, and contiguous.

@@ -1,6 +1,7 @@
 """Modules that train through the C++ kernels, for the packed step's own copy of a model."""
 
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -16,8 +17,9 @@ from ...nn.projection import Projection
 
 def use_cpu_kernels(model: nn.Module) -> None:
     """The modules keep their weights and hooks. Subclasses, which may differ, stay as they are."""
+    module: Any
     for module in model.modules():
-        kind, weight = type(module), getattr(module, "weight", None)
+        kind, weight = type(module), module._parameters.get("weight")
         if kind is Dropout and module.noise is not None:
             module.__class__ = CpuDropout
         # A weight in bfloat16 has no `grad` to add to.
@@ -28,6 +30,8 @@ def use_cpu_kernels(model: nn.Module) -> None:
 
 
 class CpuDropout(Dropout):
+    noise: Tensor
+
     def forward(self, x: Tensor, use: int = 0) -> Tensor:
         return differentiable(partial(drop, self.noise, use), x)
 

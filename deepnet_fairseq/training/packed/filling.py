@@ -21,7 +21,7 @@ class Filling(NamedTuple):
 
 def has_sizes(dataset: Any) -> bool:
     """Whether it tells the lengths of each pair's two sides."""
-    return np.shape(getattr(dataset, "sizes", None))[1:] == (2,)
+    return np.shape(getattr(dataset, "sizes", 0))[1:] == (2,)
 
 
 def fill(

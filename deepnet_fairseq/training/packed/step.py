@@ -67,11 +67,11 @@ class PackedStep:
             # Transparent attention gives each decoder layer a memory of its own.
             memories = list(encoded) if encoded.dim() == 4 else [encoded]
             features = self._run_stack(decoder, batch.decoder, Packed(batch.cross_spans), memories)
-            inputs = [features.squeeze(0), decoder.output_projection.weight]
+            features, weight = features.squeeze(0), decoder.output_projection.weight
             losses, *grads = loss_in_parts(
-                self._loss, *inputs, batch.target, self.matrix_dtype, self.way.loss_rows
+                self._loss, features, weight, batch.target, self.matrix_dtype, self.way.loss_rows
             )
-            self.weights.accumulate(inputs, grads)
+            self.weights.accumulate([features, weight], grads)
         return losses
 
     def _run_stack(self, stack: Any, rows: Rows, across: Any = None, memories: Any = ()) -> Tensor:

@@ -39,7 +39,9 @@ class CpuKernels:
     loss_rows = 256
     loss_and_gradient = staticmethod(cpu_logits.loss_and_gradient)
     adam_step = staticmethod(cpu_adam.adam_step)
-    running = staticmethod(nullcontext)
+
+    def running(self, _: PackedBatch) -> Any:
+        return nullcontext()
 
     def adapt(self, model: nn.Module) -> None:
         use_cpu_kernels(model)
@@ -60,7 +62,7 @@ class CpuKernels:
 
         def kernel(*inputs: Any) -> Result:
             def backward(grad: Tensor) -> tuple[Tensor | None, ...]:
-                leaves = [x if x is None else x.detach().requires_grad_() for x in inputs]
+                leaves: Any = [x if x is None else x.detach().requires_grad_() for x in inputs]
                 with torch.enable_grad():
                     run(*leaves).backward(grad)
                 return tuple(x if x is None else x.grad for x in leaves)

@@ -50,7 +50,7 @@ class FlatWeights:
             for parameter, view in zip(exact, self.views(self.gradient, exact), strict=True):
                 self.leaves[parameter].grad = view
 
-    def _gather(self, parameters: list[Tensor], numbers: int) -> None:
+    def _gather(self, parameters: Sequence[Tensor], numbers: int) -> None:
         """Put these neighbours into batches of at least that many numbers."""
         waiting: list[Tensor] = []
         for parameter in parameters:

@@ -1,0 +1,79 @@
+"""The packed step's buffers, and the estimate that is made before them."""
+
+import gc
+import logging
+
+import pytest
+import torch
+from support.models import SMALL, build, configure, from_config
+
+from deepnet_fairseq.errors import ConfigError
+from deepnet_fairseq.kernels import graphs
+from deepnet_fairseq.models import memory
+from deepnet_fairseq.training.packed import weights as flat
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("in_batches", [False, True])
+def test_gradients_join_the_buffer_as_they_come(in_batches, dtype, monkeypatch):
+    monkeypatch.setattr(flat, "_NUMBERS_A_BATCH", 1000)
+    weights = flat.FlatWeights(build("rfixup"), dtype, in_batches)
+    leaves = [weights.leaves[parameter] for parameter in weights.parameters]
+    lowered, held = [leaf for leaf in leaves if leaf.dtype != torch.float32], []
+    for leaf in lowered:
+        leaf.register_hook(lambda _: held.append(sum(x.grad is not None for x in lowered)))
+    grads = [torch.randn_like(leaf) * (index % 9 > 0) for index, leaf in enumerate(leaves)]
+    for _ in range(2):
+        # A weight with no gradient stands for one that the pass doesn't use.
+        used = [(leaf * 1, grad) for leaf, grad in zip(leaves, grads, strict=True) if grad.any()]
+        weights.accumulate(*map(list, zip(*used, strict=True)))
+    torch.testing.assert_close(weights.views(weights.gradient), [2 * g.float() for g in grads])
+    assert weights.gradient.count_nonzero() == sum(grad.count_nonzero() for grad in grads)
+    assert max(held, default=0) <= len(lowered) / 2
+
+
+def test_the_estimate_counts_the_models_parameters_and_leaves_its_weights_alone(caplog):
+    flags = f"{SMALL} --decoder-layers 3 --activation-fn swiglu --max-tokens 9"
+    models = []
+    for way in ("", "--packed"):
+        cfg = configure("transformer_deepnorm", f"{flags} {way} --encoder-layers 30")
+        torch.manual_seed(1)
+        with caplog.at_level(logging.INFO):
+            models.append(from_config(cfg.model))
+    torch.testing.assert_close(*(model.state_dict() for model in models), rtol=0, atol=0)
+    assert caplog.text.count("--packed needs") == 1
+    count = memory.count_parameters(models[1].cfg, from_config)
+    assert count == sum(parameter.numel() for parameter in models[1].parameters())
+
+
+def test_500_500_fits_80_gb_with_checkpointing_and_48_gb_sharded(monkeypatch, caplog):
+    cfg = configure("transformer_deepnorm_500_500", "--packed --max-tokens 4096")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(memory, "count_parameters", lambda *_: 3_700_000_000)
+
+    def warnings(gigabytes):
+        caplog.clear()
+        monkeypatch.setattr(memory, "memory_of", lambda _: gigabytes * 2**30)
+        memory.require_room(cfg.model, None)
+        return [r.message for r in caplog.records if r.levelno == logging.WARNING]
+
+    assert "add --checkpoint-activations" in warnings(79)[0]
+    cfg.model.checkpoint_activations = True
+    assert not warnings(79)
+    with pytest.raises(ConfigError, match="needs 66.6 GB .* or --zero-sharding os on several"):
+        warnings(48)
+    cfg.distributed_training.zero_sharding = "os"
+    cfg.distributed_training.distributed_world_size = 8
+    assert not warnings(48)
+    with pytest.raises(ConfigError, match="fully_sharded"):
+        warnings(24)
+
+
+@pytest.mark.quick
+def test_a_capture_pauses_the_collector_and_leaves_it_as_it_was():
+    with graphs.collector_paused():
+        with graphs.collector_paused():
+            pass
+        assert not gc.isenabled()
+    assert gc.isenabled()
