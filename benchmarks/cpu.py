@@ -157,7 +157,7 @@ def main() -> None:
     print(
         f"{machine.cpu_name()}, {torch.backends.cpu.get_cpu_capability()}, "
         f"{'with' if machine.has_bfloat16() else 'no'} bfloat16; torch {torch.__version__}; "
-        f"wide products through {products.library}\n"
+        f"wide products through {products.library()}\n"
     )
     table = [[*key, *figures, peaks[key]] for key, figures in cells.items()]
     print(tabulate(table, [*headings, "Peak GB"], "github", disable_numparse=True))

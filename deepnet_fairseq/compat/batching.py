@@ -1,6 +1,7 @@
 """Which batches a trainer takes: fairseq's, or those that fill a GPU's packed rows."""
 
 import logging
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ _KEY = "fills_rows"
 
 
 class Batching:
-    """`rows` are those that the present filled batches need, and None for fairseq's batches."""
+    """`rows` hold any filled batch so far, and are None for fairseq's batches."""
 
     def __init__(self, cfg: Any) -> None:
         self._cfg = cfg
@@ -33,26 +34,27 @@ class Batching:
     def apply_to(self, dataset: Any) -> None:
         """For good, as some tasks make their batches only when an epoch begins."""
         if self.fills_rows and has_sizes(dataset):
-            dataset.batch_by_size = _Filler(self, dataset, self._cfg.common.seed)
+            dataset.batch_by_size = partial(self._batches, dataset)
 
-
-class _Filler:
-    """Stands for a dataset's `batch_by_size`. Packed rows need no round number of sentences."""
-
-    def __init__(self, batching: Batching, dataset: Any, seed: int) -> None:
-        self._batching, self._dataset, self._seed = batching, dataset, seed
-
-    def __call__(
-        self, indices: np.ndarray, max_tokens: int | None, max_sentences: int | None, **options: Any
+    def _batches(
+        self,
+        dataset: Any,
+        indices: np.ndarray,
+        max_tokens: int | None = None,
+        max_sentences: int | None = None,
+        required_batch_size_multiple: int = 1,
     ) -> Any:
-        dataset = self._dataset
-        if max_tokens is None:
-            return type(dataset).batch_by_size(dataset, indices, None, max_sentences, **options)
-        filling = fill(dataset.sizes, indices, max_tokens, max_sentences, self._seed)
-        self._batching.rows = filling.rows
+        """Stands for the dataset's `batch_by_size`, and leaves to that all but the training's."""
+        if max_tokens is None or max_tokens != self._cfg.dataset.max_tokens:
+            limits = max_tokens, max_sentences, required_batch_size_multiple
+            return type(dataset).batch_by_size(dataset, indices, *limits)
+        seed = self._cfg.common.seed
+        batches, rows, share = fill(dataset.sizes, indices, max_tokens, max_sentences, seed)
+        # They only grow, as resampled epochs differ a little, and a change costs a compilation.
+        before = self.rows or rows
+        self.rows = max(before[0], rows[0]), max(before[1], rows[1])
         logger.info(
-            f"--max-tokens counts no padding in this run: {len(filling.batches)} batches fill "
-            f"{filling.share:.1%} of the encoder's {filling.rows[0]} rows and the decoder's "
-            f"{filling.rows[1]}"
+            f"--max-tokens counts no padding in this run: {len(batches)} batches fill {share:.1%} "
+            f"of the encoder's {rows[0]} rows and the decoder's {rows[1]}"
         )
-        return filling.batches
+        return batches

@@ -58,13 +58,27 @@ class PackedTrainer(DeepTrainer):
     def train_step(self, samples: list[Any], *args: Any, **kwargs: Any) -> Any:
         # Another shard of the data may need other rows.
         if self._step.rows and (rows := self._batching.rows) and rows != self._step.rows:
-            self._step.rows, self._is_checked = rows, False
+            self._step.resize(rows)
+            self._is_checked = False
         if not self._is_checked:
             # Out here, since fairseq would skip a batch that runs out of memory, and so every one.
             self._compile_and_check(samples[0] or self._dummy_batch)
         # Packing on the host needs no value from the GPU. An empty sample stays, to mean a dummy.
         on_host = [sample and {"packed": _OnHost(sample)} for sample in samples]
         return super().train_step(on_host, *args, **kwargs)
+
+    def begin_epoch(self, epoch: int) -> None:
+        # Here and in the next two, other code may change the weights or their gradients.
+        self._step.weights.is_ready = False
+        super().begin_epoch(epoch)
+
+    def begin_valid_epoch(self, epoch: int) -> None:
+        self._step.weights.is_ready = False
+        super().begin_valid_epoch(epoch)
+
+    def load_checkpoint(self, *args: Any, **kwargs: Any) -> Any:
+        self._step.weights.is_ready = False
+        return super().load_checkpoint(*args, **kwargs)
 
     def clip_grad_norm(self, limit: float) -> Any:
         if self.measures_gradients:

@@ -37,7 +37,7 @@ class FairseqEngine(Engine):
         self.decoding, options = decoding, dict(decoding.fairseq_options)
         overrides, is_half = options.pop("model_overrides", None), options.pop("fp16", False)
         if is_half and decoding.precision:
-            raise ConfigError("--fp16 contradicts --precision; --precision float16 is more exact")
+            raise ConfigError("--fp16 contradicts --precision; give only the latter")
         seed = options.pop("seed", 1)
         require_precision(decoding.precision, self._on_gpu)
         self._models: list[Any] = []
@@ -57,7 +57,10 @@ class FairseqEngine(Engine):
             elif isinstance(model, DeepModel):
                 set_precision(model, decoding.precision, self._on_gpu)
             elif decoding.precision not in (None, "float32"):
-                raise ConfigError(f"--precision is for our models, unlike {path}; use --fp16")
+                raise ConfigError(
+                    f"--precision is for our models, unlike {path}; make it one with "
+                    "`deepnet import`, or on a GPU use --fp16"
+                )
             self._models.append(model.cuda() if self._on_gpu else model)
         search = GenerationConfig(beam=decoding.beam, lenpen=decoding.lenpen, **options)
         try:
@@ -74,7 +77,7 @@ class FairseqEngine(Engine):
         if search.no_repeat_ngram_size > 0:
             self._generator.repeat_ngram_blocker = RepeatBlocker(search.no_repeat_ngram_size)
         has_kernel = not self._on_gpu and library.can_build()
-        self._generator = shorten(self._generator, (cpu_logits if has_kernel else logits).shortlist)
+        self._shortlist = (cpu_logits if has_kernel else logits).shortlist
         self.source_dictionary = self._task.source_dictionary
         self.max_source_positions = min(model.max_positions()[0] for model in self._models)
         self.max_target_positions = self._generator.max_len
@@ -96,7 +99,8 @@ class FairseqEngine(Engine):
         if isinstance(self._generator.search, SeededSampling):
             places = [sentence.place for sentence in sentences]
             self._generator.search.draw(places, cap + 1, self._generator.beam_size)
-        results = self._task.inference_step(self._generator, self._models, sample)
+        generator = shorten(self._generator, self._shortlist)
+        results = self._task.inference_step(generator, self._models, sample)
         rows = sample["id"].argsort().tolist()
         return [[self._hypothesis(found) for found in results[row]] for row in rows]
 

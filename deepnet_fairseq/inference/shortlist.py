@@ -18,7 +18,7 @@ Shortlist = Callable[[Tensor, int, int], tuple[Tensor, Tensor]]
 
 
 def shorten(generator: Any, shortlist: Shortlist) -> Any:
-    """A generator with the same results, or this one if it needs every token's probability.
+    """A generator for one batch with the same results, or this one if it needs every token.
 
     `shortlist` is as `kernels.logits.shortlist`.
     """
@@ -41,7 +41,7 @@ class _Generator(SequenceGenerator):
         # The task has chosen the settings, and builds no other class.
         self.__dict__ = vars(plain) | {"_modules": dict(plain._modules)}
         self._shortlist, self._special = shortlist, special
-        self.model = _Model(list(plain.model.models), self._log_probs).eval()
+        self.model = _Model(list(plain.model.models), self._log_probs)
         self.search = _Search(plain.tgt_dict)
 
     def _generate(self, sample: Any, prefix_tokens: Tensor | None = None, **options: Any) -> Any:
@@ -64,10 +64,6 @@ class _Model(EnsembleModel):
     def __init__(self, models: list[DeepModel], log_probs: Callable[[Tensor, int], Tensor]) -> None:
         super().__init__(models)
         self._log_probs, self._has_memory = log_probs, False
-
-    def forward_encoder(self, net_input: dict[str, Tensor]) -> Any:
-        self._has_memory = False
-        return super().forward_encoder(net_input)
 
     def reorder_encoder_out(self, encoder_outs: Any, new_order: Tensor) -> Any:
         """After the first step, the decoder's cache has all that it needs of the encoder."""

@@ -6,6 +6,7 @@ choice follows from the CPU and the sizes alone: a timing could choose otherwise
 """
 
 import os
+from functools import cache
 from typing import Any
 
 import torch
@@ -21,16 +22,15 @@ LIBRARIES = ("torch", "onednn")
 _FEWEST_FOR_ONEDNN = 2**22
 
 
-def _choose() -> str:
+@cache
+def library() -> str:
+    """One of LIBRARIES."""
     if given := os.environ.get(SWITCH, "").lower():
         if given not in LIBRARIES:
             raise ConfigError(f"{SWITCH} must be {' or '.join(LIBRARIES)}, not {given!r}")
         return given
     is_wasted = is_amd() and torch.backends.cpu.get_cpu_capability() == "AVX512"
     return "onednn" if is_wasted and torch.backends.mkldnn.is_available() else "torch"
-
-
-library = _choose()
 
 
 def are_panels_fastest() -> bool:
@@ -65,12 +65,13 @@ def onednn(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
     return (
-        library == "onednn"
+        # Whatever records, casts or transforms operators knows only torch's own.
+        not torch.compiler.is_compiling()
+        and library() == "onednn"
         and x.is_cpu
         and x.dtype == weight.dtype == torch.float32
-        # Whatever records or transforms operators knows torch's own.
-        and not (torch.compiler.is_compiling() or torch.jit.is_tracing())
-        and not (torch.is_autocast_enabled("cpu") or torch._C._are_functorch_transforms_active())
+        and not (torch.jit.is_tracing() or torch.is_autocast_enabled("cpu"))
+        and not torch._C._are_functorch_transforms_active()
         and x.numel() * len(weight) >= _FEWEST_FOR_ONEDNN
     )
 

@@ -44,7 +44,7 @@ class DeepModel(BaseFairseqModel):
         pruning.describe_pruned(cfg, kept)
         validate(cfg)
         validate_run(cfg)
-        require_room(cfg, lambda options: cls(options, task))
+        require_room(cfg, task)
         model = cls(cfg, task)
         model.layers_to_keep = kept
         for stack in model.stacks:

@@ -1,9 +1,7 @@
 """Whether a packed training can fit in memory, told before its model is built."""
 
-import copy
 import logging
 import os
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -12,10 +10,14 @@ from omegaconf import DictConfig
 from torch import nn
 
 from ..errors import ConfigError
+from ..nn.combinations import COMBINATIONS
+from ..nn.layer import Layer
 from ..nn.spec import Side, StackSpec
-from .stacks import sides, stack_spec
+from .stacks import combination_name, scheme_of, sides, stack_spec
 
 logger = logging.getLogger(__name__)
+
+_FLAGS = ("packed", "fastest_cpu_path")
 
 
 def packed_dtype(cfg: Any, device: torch.device) -> torch.dtype:
@@ -25,36 +27,36 @@ def packed_dtype(cfg: Any, device: torch.device) -> torch.dtype:
 
 def forget_packing(state: Any) -> None:
     """A model that is built from a checkpoint's options is not about to be trained."""
-    with suppress(LookupError, TypeError):
-        if state["cfg"]["model"]["packed"]:
-            state["cfg"]["model"]["packed"] = False
+    for name in _FLAGS:
+        with suppress(LookupError, TypeError):
+            if state["cfg"]["model"][name]:
+                state["cfg"]["model"][name] = False
 
 
-def require_room(cfg: Any, build: Callable[[Any], nn.Module]) -> None:
-    """For a model that `build` makes from the options `cfg`, whose parent is the trainer's.
+def require_room(cfg: Any, task: Any) -> None:
+    """For a model with the options `cfg`, whose parent is the trainer's.
 
     The weights' and the optimiser's bytes are certain, so too many stop the run. The activations'
     are an estimate, and only warn.
     """
     root: Any = cfg._get_root() if isinstance(cfg, DictConfig) else cfg
-    if not cfg.packed or root is cfg:
+    if root is cfg or len(sides(cfg)) < 2 or not any(getattr(cfg, name) for name in _FLAGS):
         return
     device = torch.device("cuda" if torch.cuda.is_available() and not root.common.cpu else "cpu")
     distributed, item = root.distributed_training, packed_dtype(cfg, device).itemsize
     shards = distributed.distributed_world_size if distributed.zero_sharding == "os" else 1
-    parameters = count_parameters(cfg, build)
+    parameters = count_parameters(cfg, task)
     # Weights and gradients, any 16-bit copy, and Adam's two moments.
     state = parameters * (8 + 2 * (item == 2) + 8 / shards)
-    each_row = sum(_bytes_a_row(stack_spec(cfg, side), item) for side in sides(cfg))
+    each_row = sum(_bytes_a_row(stack_spec(cfg, side), item) for side in Side)
     activations, available = each_row * (root.dataset.max_tokens or 0), memory_of(device)
     summary = (
-        f"--packed needs {state / 1e9:.3g} GB for {parameters / 1e6:,.1f}M parameters and about "
-        f"{activations / 1e9:.3g} GB for activations, and this "
-        f"{'GPU' if device.type == 'cuda' else 'machine'} has {available / 1e9:.3g} GB"
+        f"a process needs {_size(state)} for {parameters:,} parameters and about "
+        f"{_size(activations)} for activations, and has {_size(available)}"
     )
-    sharding = "more GPUs" if shards > 1 else "--zero-sharding os on several GPUs"
     if state > available:
         can_shard = device.type == "cuda" and state - parameters * 8 / shards < available
+        sharding = "more GPUs" if shards > 1 else "--zero-sharding os on several GPUs"
         other = sharding if can_shard else "--ddp-backend fully_sharded on GPUs, without --packed"
         raise ConfigError(f"{summary}; use a smaller model, or {other}")
     if state + activations > available:
@@ -70,33 +72,42 @@ def remedy(cfg: Any) -> str:
 
 
 def memory_of(device: torch.device) -> int:
+    """A GPU's, or this process's share of the machine's."""
     if device.type == "cuda":
         return torch.cuda.get_device_properties(torch.cuda.current_device()).total_memory
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    processes = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // processes
 
 
-def count_parameters(cfg: Any, build: Callable[[Any], nn.Module]) -> int:
-    """From a model of two layers a stack. That leaves out DLCL's mixing weights, which are few."""
-    shallow = copy.deepcopy(cfg)
-    for side in sides(cfg):
-        setattr(shallow, f"{side.value}_layers", min(2, stack_spec(cfg, side).depth))
-    # The real model must get the weights that it would have got without this one.
+def count_parameters(cfg: Any, task: Any) -> int:
+    """From each stack's first layer, and without any learned positions or a stack's last norm."""
+    source, target = len(task.source_dictionary), len(task.target_dictionary)
+    target_tables = 0 if cfg.share_all_embeddings else 2 - cfg.share_decoder_input_output_embed
+    count = 0
+    # The model must get the weights that it would have got without these.
     with torch.random.fork_rng(devices=[]):
-        model: Any = build(shallow)
-    further = ((stack_spec(cfg, s.side).depth - s.spec.depth, s.layers[-1]) for s in model.stacks)
-    return _count(model) + sum(count * _count(layer) for count, layer in further)
+        for side, rows in ((Side.ENCODER, source), (Side.DECODER, target * target_tables)):
+            scheme = scheme_of(cfg, side)
+            combination = COMBINATIONS[combination_name(cfg, side)](scheme)
+            layers = scheme.spec.depth * _count(Layer(0, scheme, combination))
+            count += rows * scheme.spec.width + _count(combination) + layers
+    return count
 
 
 def _count(module: nn.Module) -> int:
     return sum(parameter.numel() for parameter in module.parameters())
 
 
+def _size(count: float) -> str:
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:.0f} MB"
+
+
 def _bytes_a_row(spec: StackSpec, item: int) -> int:
     """What the classic block keeps for its backward pass, with matrices of `item` bytes."""
     sublayers = 3 if spec.side is Side.DECODER else 2
-    # A sub-layer's stream and input, an attention's three inputs and output, and the hidden layer.
+    # A sub-layer's input, an attention's three inputs and its output, and the hidden layer.
     products = (5 * sublayers - 4) * spec.width + spec.ffn_width * (1 + 2 * spec.block.is_gated)
     layer = 4 * sublayers * spec.width + item * products
-    return (
-        layer + 4 * spec.width * spec.depth if spec.checkpoint_activations else layer * spec.depth
-    )
+    if spec.checkpoint_activations:
+        return layer + 4 * spec.width * spec.depth
+    return layer * spec.depth

@@ -107,11 +107,10 @@ def test_a_missing_compiler_is_named(flags, data, tmp_path):
     assert "install g++, or name one in CXX" in result.stderr.splitlines()[-1]
 
 
-def test_a_model_that_cannot_fit_is_refused_before_it_is_built(data, tmp_path):
-    result = train(data, tmp_path, PACKED, "--encoder-layers 900000000", ok=False)
-    assert re.search(
-        r"--packed needs \S+ GB .* use a smaller model", result.stderr.splitlines()[-1]
-    )
+@pytest.mark.parametrize("way", [PACKED, "--fastest-cpu-path"])
+def test_a_model_that_cannot_fit_is_refused_before_it_is_built(way, data, tmp_path):
+    result = train(data, tmp_path, way, "--encoder-layers 900000000", ok=False)
+    assert re.search(r"needs \S+ GB .* use a smaller model", result.stderr.splitlines()[-1])
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,6 @@ print([name for name in ("torch", "fairseq", "hydra", "deepnet_fairseq") if name
     assert python(code, tmp_path, env={"DEEPNET_NO_HOOK": "1"}) == "0\n[]"
 
 
-@pytest.mark.skipif(sys.version_info < (3, 11), reason="fairseq imports unaided")
 @pytest.mark.parametrize(
     ("given", "spins"),
     [({}, "300"), ({"GOMP_SPINCOUNT": "7"}, "7"), ({"OMP_WAIT_POLICY": "passive"}, "0")],
@@ -50,6 +49,7 @@ def test_a_commands_threads_spin_briefly_unless_the_user_chooses(
     assert f"GOMP_SPINCOUNT = '{spins}'" in shown
 
 
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="fairseq imports unaided")
 def test_fairseq_needs_the_hook(tmp_path):
     result = run_fresh(
         "python -c 'import fairseq'", cwd=tmp_path, ok=False, env={"DEEPNET_NO_HOOK": "1"}

@@ -34,15 +34,15 @@ def assert_same_search(variant, shortlist, prefix=None, **options):
     short = shorten(ordinary, shortlist)
     assert short is not ordinary
     sample = {"net_input": {"src_tokens": tokens, "src_lengths": lengths}}
-    expected, *found = (
+    expected, found = (
         [
             (h["tokens"], h["score"])
             for beam in own.generate([], sample, prefix_tokens=prefix)
             for h in beam
         ]
-        for own in (reference, short, short)
+        for own in (reference, short)
     )
-    torch.testing.assert_close(found, [expected] * 2, rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("variant", [*VARIANTS, *MODERN_VARIANTS[:3], "deepnorm+pairs"])

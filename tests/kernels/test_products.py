@@ -11,7 +11,7 @@ from deepnet_fairseq.kernels import machine, products
 @pytest.fixture
 def onednn_calls(monkeypatch):
     calls, onednn = [], products.onednn
-    monkeypatch.setattr(products, "library", "onednn")
+    monkeypatch.setattr(products, "library", lambda: "onednn")
     monkeypatch.setattr(products, "_FEWEST_FOR_ONEDNN", 1)
     monkeypatch.setattr(products, "onednn", lambda *inputs: calls.append(1) or onednn(*inputs))
     return calls
@@ -33,12 +33,12 @@ def test_the_choice_follows_the_cpu(
     monkeypatch.delenv(products.SWITCH, raising=False)
     monkeypatch.setattr(machine, "_facts", lambda: {"vendor_id": vendor, "flags": features})
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
-    assert (products._choose(), machine.has_bfloat16()) == (library, has_bfloat16)
+    assert (products.library.__wrapped__(), machine.has_bfloat16()) == (library, has_bfloat16)
     monkeypatch.setenv(products.SWITCH, "oneDNN")
-    assert products._choose() == "onednn" and not products.are_panels_fastest()
+    assert products.library.__wrapped__() == "onednn" and not products.are_panels_fastest()
     monkeypatch.setenv(products.SWITCH, "fast")
     with pytest.raises(ConfigError, match="DEEPNET_PRODUCTS must be torch or onednn"):
-        products._choose()
+        products.library.__wrapped__()
 
 
 @pytest.mark.quick
@@ -46,7 +46,7 @@ def test_the_choice_follows_the_cpu(
 def test_every_product_of_a_model_goes_to_onednn(variant, onednn_calls, monkeypatch):
     model, inputs, results = perturbed(build(variant)), batch(), []
     for library in ("onednn", "torch"):
-        monkeypatch.setattr(products, "library", library)
+        monkeypatch.setattr(products, "library", lambda own=library: own)
         output = model(*inputs)[0]
         results.append([output, *torch.autograd.grad(output.square().mean(), model.parameters())])
     assert len(onednn_calls) == 3 * sum(isinstance(m, torch.nn.Linear) for m in model.modules())

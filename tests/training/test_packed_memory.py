@@ -2,10 +2,13 @@
 
 import gc
 import logging
+from types import SimpleNamespace
 
 import pytest
 import torch
-from support.models import SMALL, build, configure, from_config
+from support.commands import generate
+from support.models import build, configure, dictionary
+from support.packed import trainer_for
 
 from deepnet_fairseq.errors import ConfigError
 from deepnet_fairseq.kernels import graphs
@@ -33,18 +36,37 @@ def test_gradients_join_the_buffer_as_they_come(in_batches, dtype, monkeypatch):
     assert max(held, default=0) <= len(lowered) / 2
 
 
-def test_the_estimate_counts_the_models_parameters_and_leaves_its_weights_alone(caplog):
-    flags = f"{SMALL} --decoder-layers 3 --activation-fn swiglu --max-tokens 9"
-    models = []
-    for way in ("", "--packed"):
-        cfg = configure("transformer_deepnorm", f"{flags} {way} --encoder-layers 30")
-        torch.manual_seed(1)
-        with caplog.at_level(logging.INFO):
-            models.append(from_config(cfg.model))
-    torch.testing.assert_close(*(model.state_dict() for model in models), rtol=0, atol=0)
-    assert caplog.text.count("--packed needs") == 1
-    count = memory.count_parameters(models[1].cfg, from_config)
-    assert count == sum(parameter.numel() for parameter in models[1].parameters())
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--activation-fn swiglu --decoder-embed-dim 32",
+        "--share-all-embeddings --layer-combination dlcl",
+        "--share-decoder-input-output-embed --residual-scheme admin",
+    ],
+)
+def test_the_estimate_counts_the_models_parameters_and_draws_nothing(flags):
+    model, words = build("deepnorm", flags), dictionary()
+    task = SimpleNamespace(source_dictionary=words, target_dictionary=words)
+    before = torch.get_rng_state()
+    assert memory.count_parameters(model.cfg, task) == sum(p.numel() for p in model.parameters())
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_a_checkpoint_that_was_trained_packed_opens_with_no_estimate(data, model_with):
+    log = generate(data, model_with("--packed --fastest-cpu-path"))
+    assert "a process needs" not in log.stdout + log.stderr
+
+
+@pytest.mark.parametrize("event", ["begin_epoch", "begin_valid_epoch"])
+def test_what_a_task_does_to_the_model_between_updates_is_seen(event, data):
+    trainer = trainer_for(data, "--packed --bf16-autocast")
+    trainer.train_step([next(trainer.get_train_iterator(1).next_epoch_itr())])
+    weights = trainer._step.weights
+    getattr(trainer, event)(1)
+    weights.values += 1
+    weights.gradient += 1
+    trainer.zero_grad()
+    assert torch.equal(weights.low, weights.values.bfloat16()) and not weights.gradient.any()
 
 
 def test_500_500_fits_80_gb_with_checkpointing_and_48_gb_sharded(monkeypatch, caplog):

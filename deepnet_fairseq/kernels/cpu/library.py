@@ -8,6 +8,7 @@ import hashlib
 import logging
 import os
 import re
+import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -26,6 +27,7 @@ logger = logging.getLogger(__name__)
 SOURCES = Path(__file__).parent
 # With -fopenmp they share the threads of torch, which has loaded the same library already.
 FLAGS = "-std=c++17 -O3 -march=native -ffp-contract=fast -fno-math-errno -fopenmp -fPIC -shared"
+_OTHER_COMPILER = "install g++, or name one in CXX"
 
 
 def call(source: str, function: str, *arguments: Any) -> None:
@@ -54,8 +56,9 @@ def require(user: str, *sources: str) -> None:
     try:
         with ThreadPoolExecutor() as compilers:
             list(compilers.map(_library, sources))
-    except OSError as error:
-        raise ConfigError(f"{user} cannot build its C++ kernels: {error}") from None
+    except (ConfigError, OSError, RuntimeError) as error:
+        advice = "" if isinstance(error, ConfigError) else "; name another folder in XDG_CACHE_HOME"
+        raise ConfigError(f"{user} cannot build its C++ kernels: {error}{advice}") from None
 
 
 @cache
@@ -89,10 +92,17 @@ def _library(source: str) -> ctypes.CDLL:
     # A cluster's machines share a home folder, and differ in their CPUs.
     inputs = FLAGS, cpu_description(), *map(Path.read_text, [file, *sorted(SOURCES.glob("*.h"))])
     digest = hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "deepnet_fairseq")
-    if not (built := folder / f"{source}-{digest}.so").exists():
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    built = home / "deepnet_fairseq" / f"{source}-{digest}.so"
+    if not _is_whole(built):
         _build(file, built)
     return ctypes.CDLL(str(built))
+
+
+def _is_whole(built: Path) -> bool:
+    """A library ends in its own checksum. Loading one that a crash has cut would kill us."""
+    content = built.read_bytes() if built.is_file() else b""
+    return hashlib.sha256(content[:-32]).digest() == content[-32:]
 
 
 def _build(file: Path, built: Path) -> None:
@@ -102,11 +112,13 @@ def _build(file: Path, built: Path) -> None:
     with TemporaryDirectory(dir=built.parent) as scratch:
         partial = Path(scratch, built.name)
         command = [compiler, *FLAGS.split(), str(file), "-o", str(partial)]
-        try:
-            result = subprocess.run(command, capture_output=True, text=True)
-        except FileNotFoundError:
-            raise OSError(f"there is no {compiler}; install g++, or name one in CXX") from None
+        if not shutil.which(compiler):
+            raise ConfigError(f"there is no {compiler}; {_OTHER_COMPILER}")
+        result = subprocess.run(command, capture_output=True, text=True)
         if result.returncode:
-            errors = [line for line in result.stderr.splitlines() if "error" in line]
-            raise OSError(f"{compiler} failed: {errors[0] if errors else result.stderr.strip()}")
+            errors = (line for line in result.stderr.splitlines() if "error" in line)
+            cause = next(errors, f"status {result.returncode}")
+            raise ConfigError(f"{compiler} failed with {cause}; {_OTHER_COMPILER}")
+        content = partial.read_bytes()
+        partial.write_bytes(content + hashlib.sha256(content).digest())
         partial.replace(built)

@@ -97,6 +97,7 @@ class PackedAdam(FairseqOptimizer):
 
     def state_dict(self) -> dict[str, Any]:
         moments, self._gathered = self._moments if self._shards.is_whole else self._gathered, []
+        assert moments, "the shards have not been consolidated"
         # Under sharding only the first process has them, and only it writes the file.
         each = zip(*(self._weights.views(m) for m in moments if m is not None), strict=True)
         state = [{"step": self._steps, **dict(zip(_MOMENTS, own, strict=True))} for own in each]
@@ -112,7 +113,7 @@ class PackedAdam(FairseqOptimizer):
         own = state_dict if "moments" in state_dict else self._part_of(state_dict, self._shards.own)
         super().load_state_dict(own["settings"], optimizer_overrides)
         torch._foreach_copy_(self._moments, own["moments"])
-        self._steps, self._weights.is_ready = own["steps"], False
+        self._steps = own["steps"]
 
     def _part_of(self, state_dict: dict[str, Any], part: slice) -> dict[str, Any]:
         """From fairseq's state, with flat moments for this part of the weights."""

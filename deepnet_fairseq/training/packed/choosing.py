@@ -6,14 +6,15 @@ from typing import Any
 import torch
 
 from ...errors import ConfigError
+from ...kernels.cpu.linear import MOST_WEIGHTS
 from ...kernels.machine import has_bfloat16
+from ...nn.projection import Projection
 from .support import require_support
 
 logger = logging.getLogger(__name__)
 
 _FLAG = "--fastest-cpu-path"
-# Below this width, casting takes the time that bfloat16 saves in the products.
-_NARROWEST_FOR_BFLOAT16 = 128
+_KNOWN_PACKAGES = ("deepnet_fairseq.", "fairseq.", "torch.")
 
 
 def choose_path(cfg: Any, task: Any, model: Any, criterion: Any, device: torch.device) -> None:
@@ -21,24 +22,25 @@ def choose_path(cfg: Any, task: Any, model: Any, criterion: Any, device: torch.d
     if device.type != "cpu":
         raise ConfigError(f"{_FLAG} needs --cpu; on a GPU, give --packed or --bf16-autocast")
     own = model.cfg
-    try:
-        if not own.packed:
-            _require_no_doubt(model)
-        require_support(cfg, task, model, criterion, device)
-    except ConfigError as error:
-        logger.info(f"{_FLAG} takes the plain path, because {error}")
-        return
+    if not own.packed:
+        try:
+            _require_no_doubt(task, model)
+            require_support(cfg, task, model, criterion, device)
+        except ConfigError as error:
+            logger.info(f"{_FLAG} takes the plain path, because {error}")
+            return
+    # Narrow matrices would lose their float32 kernels, and casts would eat up the gain.
+    largest = max(m.weight.numel() for m in model.modules() if isinstance(m, Projection))
     own.packed = True
-    is_wide = min(stack.spec.width for stack in model.stacks) >= _NARROWEST_FOR_BFLOAT16
-    own.bf16_autocast = own.bf16_autocast or (is_wide and has_bfloat16())
+    own.bf16_autocast = own.bf16_autocast or (largest > MOST_WEIGHTS and has_bfloat16())
     way = "--packed --bf16-autocast" if own.bf16_autocast else "--packed, in float32"
     logger.info(f"{_FLAG} takes {way}")
 
 
-def _require_no_doubt(model: Any) -> None:
-    """What --packed accepts, but which could then stop a run that trains without it."""
+def _require_no_doubt(task: Any, model: Any) -> None:
+    """What --packed accepts, but could stop or change. Its step works on a copy of the modules."""
     if model.cfg.compile_layers:
         raise ConfigError("--compile-layers is given")
-    for module in model.modules():
-        if not type(module).__module__.startswith(("deepnet_fairseq.", "torch.")):
-            raise ConfigError(f"{type(module).__name__} is your own, and may not suit --packed")
+    for part in (task, *(stack.scheme for stack in model.stacks), *model.modules()):
+        if not type(part).__module__.startswith(_KNOWN_PACKAGES):
+            raise ConfigError(f"{type(part).__name__} is your own, and may not suit --packed")

@@ -38,11 +38,13 @@ class PackedStep:
         self._execute = self.way.recomputed if model.cfg.checkpoint_activations else self.way.layer
         self._graph: graphs.Graphed | None = None
 
+    def resize(self, rows: tuple[int, int]) -> None:
+        """Frees the graph at once, so that there is room to check and prepare the step again."""
+        self.rows, self._graph = rows, None
+
     def prepare(self, sample: dict[str, Any]) -> None:
         """Compiles and captures the pass for `rows`, which leaves some gradient in `weights`."""
         self.weights.begin_update()
-        # First, so that the memory of two graphs is never held at once.
-        self._graph = None
         if graphs.are_used(self.device):
             self._graph = graphs.Graphed(self._run, self._packed(sample, False), self.device)
 
