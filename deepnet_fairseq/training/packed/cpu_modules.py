@@ -1,17 +1,19 @@
 """Modules that train through the C++ kernels, for the packed step's own copy of a model."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
-from ...kernels.cpu.autograd import differentiable
+from ...kernels.cpu.autograd import Result, differentiable
 from ...kernels.cpu.dropout import drop
 from ...kernels.cpu.linear import MOST_WEIGHTS, linear
 from ...kernels.cpu.norms import normalize
+from ...kernels.cpu.rotation import turn
 from ...nn.dropout import Dropout
 from ...nn.norms import RMSNorm
+from ...nn.positions import Rotation
 from ...nn.projection import Projection
 
 
@@ -41,11 +43,18 @@ class CpuProjection(Projection):
         return differentiable(partial(linear, self), x)
 
 
+class CpuRotation(Rotation):
+    def turn(self, heads: Tensor) -> Tensor:
+        return _in_float32(partial(turn, *self), heads)
+
+
+def _in_float32(kernel: Callable[[Tensor], Result], x: Tensor) -> Tensor:
+    return differentiable(kernel, x.float()).to(x.dtype)
+
+
 class _CpuNorm(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
-        if x.dtype == torch.float32:
-            return differentiable(partial(normalize, self), x)
-        return differentiable(partial(normalize, self), x.float()).to(x.dtype)
+        return _in_float32(partial(normalize, self), x)
 
 
 class CpuLayerNorm(_CpuNorm, nn.LayerNorm):

@@ -24,7 +24,7 @@ from ...nn.layer import Layer
 from ...nn.stack import recomputed, trim_heap
 from .batch import PackedBatch
 from .cpu_layer import chained, is_chain
-from .cpu_modules import use_cpu_kernels
+from .cpu_modules import CpuRotation, use_cpu_kernels
 
 # A model needs four or five compilations, and a process may hold several models.
 _MOST_COMPILATIONS = 64
@@ -48,8 +48,9 @@ class CpuKernels:
         self._chains = {m for m in model.modules() if isinstance(m, Layer) and is_chain(m)}
 
     def layer(self, layer: Layer, x: Tensor, context: Context) -> Tensor:
-        is_chained = layer in self._chains and context.rotation is None
-        return (chained if is_chained else Layer.compute)(layer, x, context)
+        if context.rotation is not None:
+            return layer.compute(x, replace(context, rotation=CpuRotation(*context.rotation)))
+        return (chained if layer in self._chains else Layer.compute)(layer, x, context)
 
     def recomputed(self, layer: Layer, x: Tensor, context: Context) -> Tensor:
         """torch's checkpoint would not free what the kernels keep for their backward pass."""
@@ -73,7 +74,9 @@ class CpuKernels:
 
     @staticmethod
     def require() -> None:
-        library.require("--packed", "adam", "attention", "dropout", "linear", "logits", "norms")
+        library.require(
+            "--packed", "adam", "attention", "dropout", "linear", "logits", "norms", "rotation"
+        )
 
 
 class Compiled:

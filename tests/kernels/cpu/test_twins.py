@@ -19,9 +19,11 @@ from deepnet_fairseq.kernels.cpu.int8 import Int8Linear, plain_linear, rounded_w
 from deepnet_fairseq.kernels.cpu.linear import Skip, linear
 from deepnet_fairseq.kernels.cpu.norms import normalize
 from deepnet_fairseq.kernels.cpu.panels import PanelLinear
+from deepnet_fairseq.kernels.cpu.rotation import turn
 from deepnet_fairseq.kernels.noise import apply_dropout, draw_noise, threshold
 from deepnet_fairseq.kernels.spans import GridSpans, Layout
 from deepnet_fairseq.nn.norms import RMSNorm
+from deepnet_fairseq.nn.positions import Rotation
 
 pytestmark = pytest.mark.usefixtures("lanes")
 
@@ -119,6 +121,16 @@ def test_the_norms(rows, width, kind):
     x_grad = backward(grad, skipped)
     (expected := twin(x.requires_grad_())).backward(grad)
     assert_near([y, x_grad, *gradients(module)], [expected, x.grad + skipped, *gradients(twin)])
+
+
+@FEW
+@given(st.integers(1, 9), st.integers(1, 3), st.integers(1, 40))
+def test_the_rotation(rows, heads, half):
+    rotation = Rotation.at(torch.randint(1, 99, (1, rows)), 2 * half)
+    x, grad = torch.randn(2, 1, rows, heads, 2 * half)
+    y, backward = turn(*rotation, x)
+    (expected := rotation.turn(x.requires_grad_())).backward(grad)
+    assert_near([y, backward(grad)], [expected, x.grad])
 
 
 @FEW
