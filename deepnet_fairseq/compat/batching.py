@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from fairseq.dataclass.configs import DatasetConfig
 
 from ..training.packed.filling import fill, has_sizes
 
@@ -48,6 +49,8 @@ class Batching:
         if max_tokens is None or max_tokens != self._cfg.dataset.max_tokens:
             limits = max_tokens, max_sentences, required_batch_size_multiple
             return type(dataset).batch_by_size(dataset, indices, *limits)
+        if required_batch_size_multiple not in (1, DatasetConfig.required_batch_size_multiple):
+            logger.warning("--required-batch-size-multiple has no effect on this run's batches")
         seed = self._cfg.common.seed
         batches, rows, share = fill(dataset.sizes, indices, max_tokens, max_sentences, seed)
         # They only grow, as resampled epochs differ a little, and a change costs a compilation.

@@ -14,6 +14,7 @@ from ..checkpoints.vetting import prune_for_training, vet_for_training
 from ..diagnostics.measures import ByStack, gradient_shares
 from ..diagnostics.monitor import Monitor
 from ..errors import ConfigError
+from ..kernels import products
 from ..models import DeepModel, pruning
 from ..models.stacks import validate_precision
 from ..nn.spec import Side
@@ -35,6 +36,7 @@ class DeepTrainer(Trainer):
         validate_precision(self.cfg, model.cfg)
         require_usable_validation(self.cfg, self.task, model)
         allow_dropped_layers(self.cfg, model)
+        products.limit_caches()
         self._deep_model = model
         # The trainer prunes in the model's place, as it knows whether the run resumes.
         self._layers_to_keep, model.layers_to_keep = model.layers_to_keep, {}

@@ -33,6 +33,16 @@ def library() -> str:
     return "onednn" if is_wasted and torch.backends.mkldnn.is_available() else "torch"
 
 
+def limit_caches() -> None:
+    """Before oneDNN's first product. It keeps code for 1,024 shapes, and each batch has new ones.
+
+    Those lasting allocations between the activations made a small training's heap 40% larger. A
+    layer's backward pass has about a dozen shapes, which the next layer then finds again.
+    """
+    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(name, "16")
+
+
 def are_panels_fastest() -> bool:
     """Whether weights that never change should go to `cpu.panels`, whose tiles suit x86."""
     is_suited = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")

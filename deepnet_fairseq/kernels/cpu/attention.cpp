@@ -123,7 +123,8 @@ struct Spans {
         }
       }
       Rows<T> key_grad = pair_grads.from(first_key, number * width);
-      multiply(query_grad.from(first, number * width), turned(grads), head.key, queries, keys, width);
+      Rows<T> own_query_grad = query_grad.from(first, number * width);
+      multiply(own_query_grad, turned(grads), head.key, queries, keys, width);
       multiply(key_grad, as_is(grads), head.query, keys, queries, width);
       multiply(key_grad.from(0, all), as_is(weights), grad, keys, queries, width);
     });

@@ -23,7 +23,8 @@ void each_block(Index rows, Work work) {
 // x is (rows, width), `weight` (outputs, width), and y (rows, outputs).
 extern "C" void linear(
     const float* x, Index rows, Index width, Index outputs, const float* weight, const Noise* given,
-    Index first_index, const float* bias, Index has_relu, const float* skip, double alpha, float* y) {
+    Index first_index, const float* bias, Index has_relu, const float* skip, double alpha,
+    float* y) {
   const Noise noise = given ? *given : Noise{};
   Floats floor = splat(has_relu ? 0 : -INFINITY);
 #pragma omp parallel if (rows * outputs > PARALLEL_SIZE)

@@ -56,11 +56,13 @@ void smoothed_loss(
 extern "C" void loss_in_place(
     Index is_bfloat16, void* logits, Index rows, Index columns, Index size, const Index* target,
     double smoothing, Index pad, float* losses) {
-  auto run = [&](auto* own) { smoothed_loss(own, rows, columns, size, target, smoothing, pad, losses); };
+  auto run = [&](auto* own) {
+    smoothed_loss(own, rows, columns, size, target, smoothing, pad, losses);
+  };
   is_bfloat16 ? run((BFloat16*)logits) : run((float*)logits);
 }
 
-// Each row's first `fixed` tokens and then its `count` likeliest others, with their log-probabilities.
+// Each row's first `fixed` tokens and its `count` likeliest others, with their log-probabilities.
 extern "C" void shortlist(
     const float* logits, Index rows, Index size, Index fixed, Index count, float* log_probs,
     Index* tokens) {

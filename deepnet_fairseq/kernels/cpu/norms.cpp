@@ -30,7 +30,8 @@ extern "C" void normalize(
 // Writes `x_grad`, with any `skipped` gradient added, and adds to the two others.
 extern "C" void normalize_backward(
     const float* x, Index rows, Index width, const float* gain, Index centred, const float* moments,
-    const float* y_grad, const float* skipped, float* x_grad, float* gain_total, float* bias_total) {
+    const float* y_grad, const float* skipped, float* x_grad, float* gain_total,
+    float* bias_total) {
   // Fixed parts, so that the sums don't depend on the number of threads.
   constexpr Index PART = 64;
   Index parts = round_up(rows, PART) / PART, padded = round_up(width, LANES);
@@ -63,7 +64,8 @@ extern "C" void normalize_backward(
     each_vector(width, VECTOR(i, lanes) {
       float* own = (kind ? bias_total : gain_total) + i;
       Floats total = {};
-      for (Index part = 0; part < parts; part++) total += load(&sums[(part * 2 + kind) * padded + i]);
+      for (Index part = 0; part < parts; part++)
+        total += load(&sums[(part * 2 + kind) * padded + i]);
       store(own, load(own, lanes) + total, lanes);
     });
 }

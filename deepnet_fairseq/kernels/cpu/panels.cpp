@@ -33,7 +33,8 @@ extern "C" void linear_in_panels(
       Index count = std::min(block, rows - first), columns = std::min(PANEL, outputs - start);
       Rows<float> out{y + first * outputs + start, outputs};
       Rows<const float> panel{panels + start * width, PANEL};
-      multiply_and({x + first * width, width, 1}, panel, count, width, columns, FINISH(row, column, sums, lanes) {
+      Left in{x + first * width, width, 1};
+      multiply_and(in, panel, count, width, columns, FINISH(row, column, sums, lanes) {
         store(out[row] + column, bias ? sums + load(bias + start + column, lanes) : sums, lanes);
       });
     }
