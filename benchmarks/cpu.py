@@ -151,6 +151,7 @@ def main() -> None:
             torch.set_num_threads(threads)
             headings.append(f"Threads: {threads} ({matrix_rate('cpu') / 1e9:.0f} GFLOP/s)")
             for work, name, figure, peak in (row for c in args.only for row in CASES[c](bench)):
+                assert torch.get_num_threads() == threads, "a library has changed the threads"
                 print(f"{threads} | {work} | {name} | {figure}", file=sys.stderr, flush=True)
                 cells[work, name].append(figure)
                 peaks[work, name] = "" if peak is None else f"{peak:.2f}"

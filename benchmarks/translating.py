@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import torch
+
 from deepnet_fairseq.corpus.folder import DataFolder
 from deepnet_fairseq.export.exporter import Exporter
 from deepnet_fairseq.inference.engines import CTranslate2Engine, FairseqEngine
@@ -27,7 +29,10 @@ def untrained(setting: Setting, flags: str, checkpoint: Path) -> Batches:
 
 def exported(setting: Setting, checkpoint: Path) -> Path:
     """In float32. CTranslate2 rounds it to any other precision as it loads."""
+    threads = torch.get_num_threads()
     Exporter(checkpoint, setting.data, "valid").to_ctranslate2(checkpoint.with_suffix(""), None)
+    # The export's check has let CTranslate2 choose this process's number.
+    torch.set_num_threads(threads)
     return checkpoint.with_suffix("")
 
 
