@@ -9,7 +9,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -96,7 +96,6 @@ def training_rows(run: Run, width: int, shrink: int) -> Iterator[list[str]]:
             PACKED: f"{goal.ours} --packed",
         }
         for name, flags in contenders.items():
-            print(f"{work}: {name}", file=sys.stderr)
             seconds, rates, flops, count = _measure(run, f"{flags} {size}")
             gc.collect()
             torch.cuda.empty_cache()
@@ -170,8 +169,10 @@ def main() -> None:
         data = args.data or make_data(Path(scratch), pairs, vocabulary)
         run = Run(Setting(data, device, args.max_tokens), args.rounds)
         try:
-            table.extend(training_rows(run, width, shrink))
-            table.extend(decoder_rows(run, width, shrink, Path(scratch)))
+            decoding = decoder_rows(run, width, shrink, Path(scratch))
+            for row in chain(training_rows(run, width, shrink), decoding):
+                print(*row[:-1], sep="; ", file=sys.stderr)
+                table.append(row)
         finally:
             # A rehearsal can neither meet nor miss a goal.
             shown = [row[:-1] for row in table] if args.rehearse else table

@@ -77,7 +77,9 @@ def launched_operations(work: Callable[[int], int]) -> int:
     """The operators that the host calls. Those inside a replayed CUDA graph aren't its work."""
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         work(0)
-    return sum(event.name.startswith("aten::") for event in profile.events())
+    # `profile.events()` would build a tree of them, which takes a deep model many seconds.
+    events = profile.profiler.kineto_results.events()
+    return sum(event.name().startswith("aten::") for event in events)
 
 
 def isolated_training(setting: Setting, flags: str, steps: int) -> tuple[float, float]:

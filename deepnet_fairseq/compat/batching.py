@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from fairseq.dataclass.configs import DatasetConfig
 
+from ..errors import ConfigError
 from ..training.packed.filling import fill, has_sizes
 
 logger = logging.getLogger(__name__)
@@ -17,8 +18,8 @@ _KEY = "fills_rows"
 class Batching:
     """`rows` hold any filled batch so far, and are None for fairseq's batches."""
 
-    def __init__(self, cfg: Any) -> None:
-        self._cfg = cfg
+    def __init__(self, cfg: Any, must_count_padding: bool) -> None:
+        self._cfg, self._must_count_padding = cfg, must_count_padding
         self.fills_rows = False
         self.rows: tuple[int, int] | None = None
 
@@ -31,6 +32,11 @@ class Batching:
         saving = self._cfg.checkpoint
         if not (saving.reset_dataloader or filename == saving.finetune_from_model):
             self.fills_rows = extra_state.get(_KEY, False)
+        if self.fills_rows and self._must_count_padding:
+            raise ConfigError(
+                f"{filename} is of a run that counts no padding; drop --count-padding, or begin "
+                "its epochs again with --reset-dataloader"
+            )
 
     def apply_to(self, dataset: Any) -> None:
         """For good, as some tasks make their batches only when an epoch begins."""

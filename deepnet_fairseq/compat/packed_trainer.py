@@ -42,7 +42,7 @@ class PackedTrainer(DeepTrainer):
         require_support(self.cfg, self.task, model, criterion, self.device)
         self._step = PackedStep(model.to(self.device), criterion, max_tokens, self._muon_matrices)
         self._is_checked = False
-        self._batching.fills_rows = self._step.rows is not None
+        self._batching.fills_rows = self._step.rows is not None and not model.cfg.count_padding
         self._group = (
             self.data_parallel_process_group if self.data_parallel_world_size > 1 else None
         )

@@ -51,7 +51,7 @@ class DeepTrainer(Trainer):
         # Under `measures_gradients`, an update leaves each layer's norm in `layer_gradients`.
         self.measures_gradients = False
         self.layer_gradients: ByStack = {}
-        self._batching = Batching(self.cfg)
+        self._batching = Batching(self.cfg, model.cfg.count_padding)
         self._monitor = Monitor(self) if model.cfg.monitor_health else None
         if self._monitor is not None:
             self.task.post_validate = functools.partial(

@@ -63,6 +63,9 @@ class CommonOptions(FairseqDataclass):
     packed: bool = _option(
         False, "train without padding, through C++ kernels on a CPU and one CUDA graph on a GPU"
     )
+    count_padding: bool = _option(
+        False, "count padding against --max-tokens under --packed on a GPU too, as fairseq does"
+    )
     fastest_cpu_path: bool = _option(
         False, "add --packed, and --bf16-autocast, where this run allows them and this CPU gains"
     )

@@ -9,7 +9,7 @@ from deepnet_fairseq.files import write_text
 from . import record, report
 from .design import STUDY
 from .timing import training_minutes
-from .training import train_all
+from .training import DEVICES, train_all
 
 
 def main() -> None:
@@ -18,11 +18,12 @@ def main() -> None:
     add("out", type=Path, help="the folder in which study.sh has prepared the corpora")
     add("--record", type=Path, required=True, help="the CSV file of the finished runs")
     add("--jobs", type=positive, default=1, help="runs at a time, each on one thread")
+    add("--device", choices=DEVICES, default="cpu", help="where the runs train")
     add("--no-training", action="store_true", help="report on the runs that are finished")
     args = parser.parse_args()
     (folder := args.out / "study").mkdir(exist_ok=True)
     if not args.no_training:
-        train_all(args.out, args.record, args.jobs)
+        train_all(args.out, args.record, args.jobs, args.device)
     if not (done := record.read(args.record)):
         parser.error(f"{args.record} has no finished run")
     minutes = training_minutes(args.out / STUDY.data, report.drawn_runs(done))

@@ -9,7 +9,7 @@ from deepnet_fairseq.files import write_text
 
 from .design import Record, Run
 
-COLUMNS = *Run._fields, "nll", "bleu", "chrf", "distinct", "state", "first_warning"
+COLUMNS = *Run._fields, "nll", "bleu", "chrf", "distinct", "state", "first_warning", "device"
 
 
 def read(path: Path) -> Record:

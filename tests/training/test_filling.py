@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.packed import attend_by_mask, trainer_for
 
+from deepnet_fairseq.errors import ConfigError
 from deepnet_fairseq.kernels import spans
 from deepnet_fairseq.training.packed.filling import fill
 
@@ -42,6 +43,8 @@ def test_most_rows_hold_a_token_though_one_language_is_longer(ratio):
         ("--packed", "", True),
         ("", "--packed", True),
         ("", "--packed --reset-dataloader", False),
+        ("--packed --count-padding", "--packed", True),
+        ("--packed", "--count-padding", None),
     ],
 )
 def test_a_resumed_run_keeps_its_batches(first, then, keeps, data, gpu, tmp_path, monkeypatch):
@@ -61,6 +64,10 @@ def test_a_resumed_run_keeps_its_batches(first, then, keeps, data, gpu, tmp_path
     extra = {"train_iterator": epochs.state_dict()}
     trainer.consolidate_optimizer()
     trainer.save_checkpoint(str(tmp_path / "checkpoint_last.pt"), extra)
+    if keeps is None:
+        with pytest.raises(ConfigError, match="drop --count-padding"):
+            begin(then)
+        return
     _, resumed, sample, _ = begin(then)
     assert (len(resumed) == len(epochs)) == keeps == torch.equal(sample["id"], next(batches)["id"])
-    assert (trainer._batching.rows == (128, 128)) == bool(first)
+    assert (trainer._batching.rows == (128, 128)) == (first == "--packed")
