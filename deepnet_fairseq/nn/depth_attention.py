@@ -56,7 +56,9 @@ def _attend(queries: Tensor, sources: Sequence[Tensor], earlier: Sequence[Tensor
     if earlier:
         scores = torch.cat([scores, earlier[1][..., None, None]], -1)
     means = (scores.softmax(-1).to(values.dtype) @ values).to(values.dtype)
-    return [*means.unbind(-2), *scores.logsumexp(-1).unbind(-1)]
+    # With strides that depend on the number of queries, a layer would compile anew for each.
+    parts = means.movedim(-2, 0), scores.logsumexp(-1).movedim(-1, 0)
+    return [own for part in parts for own in part.contiguous().unbind()]
 
 
 class DepthJoin(Join):

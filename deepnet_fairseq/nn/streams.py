@@ -91,8 +91,17 @@ class HyperJoin(MixingJoin):
         return self.static + scales * projected.tanh()
 
 
+def sinkhorn(mix: Tensor, rounds: int, epsilon: float) -> Tensor:
+    """Balances (…, streams, streams). A softmax has done the first round's division of the rows."""
+    for axis in ([-1, -2] * rounds)[1:]:
+        mix = mix / (mix.sum(axis, keepdim=True) + epsilon)
+    return mix
+
+
 class ConstrainedJoin(MixingJoin):
     """Reads and writes through sigmoids, and mixes by a doubly stochastic matrix."""
+
+    sinkhorn = staticmethod(sinkhorn)
 
     def __init__(self, streams: int, width: int) -> None:
         super().__init__(torch.zeros(streams, 2 + streams))
@@ -104,9 +113,7 @@ class ConstrainedJoin(MixingJoin):
         logits = self.static + scales * projected
         logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
         mix = logits[..., 2:].softmax(-1) + SINKHORN_EPSILON
-        # The softmax was the first round's division of the rows.
-        for axis in ([-1, -2] * SINKHORN_ROUNDS)[1:]:
-            mix = mix / (mix.sum(axis, keepdim=True) + SINKHORN_EPSILON)
+        mix = self.sinkhorn(mix, SINKHORN_ROUNDS, SINKHORN_EPSILON)
         read, write = logits[..., :2].sigmoid().chunk(2, -1)
         return torch.cat([read + SINKHORN_EPSILON, 2 * write, mix], -1)
 

@@ -24,6 +24,7 @@ from ...kernels.spans import GridSpans, RowSpans
 from ...nn.attention import Context
 from ...nn.layer import Layer
 from ...nn.stack import recomputed, trim_heap
+from ...nn.streams import ConstrainedJoin
 from .batch import PackedBatch
 from .cpu_layer import fastest_compute
 from .cpu_modules import CpuRotation, use_cpu_kernels
@@ -112,6 +113,9 @@ class Compiled:
 
     def adapt(self, model: nn.Module) -> None:
         import_module("...kernels.spans_triton", __package__)
+        for join in model.modules():
+            if isinstance(join, ConstrainedJoin):
+                join.sinkhorn = import_module("...kernels.sinkhorn_triton", __package__).sinkhorn
 
     def running(self, _: PackedBatch) -> Any:
         return torch._dynamo.config.patch(cache_size_limit=_MOST_COMPILATIONS)
