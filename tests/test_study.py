@@ -1,9 +1,12 @@
 """The study's design and report, on made-up losses."""
 
+import subprocess
 from pathlib import Path
 
+import pytest
+
 from deepnet_fairseq.training.flags import parse
-from experiments.study import design, record, report
+from experiments.study import design, record, report, training
 from experiments.study.design import METHODS, Run
 
 
@@ -42,6 +45,23 @@ def test_later_runs_follow_from_earlier_losses_and_the_report_shows_them(tmp_pat
     assert "1 of 52 runs failed.\n- hyper.18.1.2e-2.1\n\n0 of 52 runs were missed" in text
     report.draw(done, minutes, tmp_path / "study.png")
     assert (tmp_path / "study.png").stat().st_size > 10_000
+
+
+def test_a_broken_run_stops_no_other_and_is_tried_again(tmp_path, monkeypatch):
+    broken, path = {Run("keel", 18, "1.2e-2")}, tmp_path / "runs.csv"
+
+    def train(out, run, device):
+        if run in broken:
+            raise subprocess.CalledProcessError(1, "deepnet")
+        return outcome(run)
+
+    monkeypatch.setattr(training, "_train", train)
+    with pytest.raises(SystemExit, match="broke off: keel.18.1.2e-2.1$"):
+        training.train_all(tmp_path, path, 3, "cpu")
+    assert {run.method for run in record.read(path) if run.depth == 18} == {*METHODS} - {"keel"}
+    broken.clear()
+    training.train_all(tmp_path, path, 3, "cpu")
+    assert record.read(path) == finished(tmp_path / "whole.csv")
 
 
 def test_the_monitor_is_judged_by_bleu(tmp_path):
