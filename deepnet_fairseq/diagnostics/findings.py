@@ -94,11 +94,15 @@ def judge(measured: dict[str, float], is_mature: bool, gradients: ByStack | None
     )
 
 
-def remedy(scheme: str, is_steady: bool, combination: str = "none") -> str:
-    """What to do about any fault of a model with this method."""
+def safer_flags(scheme: str, is_steady: bool, combination: str) -> str:
+    """Those that turn a model with this method into DeepNorm with --steady."""
     flags = [] if scheme == "deepnorm" else ["--residual-scheme deepnorm"]
     flags += ["--layer-combination none"] if combination == "attnres" else []
-    flags += [] if is_steady else ["--steady"]
-    if flags:
-        return f"start again with {' '.join(flags)}"
+    return " ".join(flags + ([] if is_steady else ["--steady"]))
+
+
+def remedy(scheme: str, is_steady: bool, combination: str = "none") -> str:
+    """What to do about any fault of a model with this method."""
+    if flags := safer_flags(scheme, is_steady, combination):
+        return f"start again with {flags}"
     return "check the data, then lower --lr or lengthen the warm-up"

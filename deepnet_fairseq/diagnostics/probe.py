@@ -97,6 +97,7 @@ def _measure(variant: Variant, updates: int) -> Result:
         "depth": depth,
         "recipe": variant.recipe,
         "scheme": model.cfg.residual_scheme,
+        "combination": model.cfg.layer_combination,
         "branches_start_at_zero": model.stacks[0].scheme.branches_start_at_zero,
         "steady": model.cfg.steady,
         "parameters": sum(parameter.numel() for parameter in model.parameters()),

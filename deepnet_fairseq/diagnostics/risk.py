@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .findings import bottom_gradient
+from .findings import bottom_gradient, safer_flags
 from .probe import Result
 
 _LEVELS = ("low", "moderate", "high")
@@ -10,6 +10,7 @@ _LEVELS = ("low", "moderate", "high")
 # highest quarters: across two stacks, it would fall harmlessly with depth under DeepNorm.
 _GRADIENT_RATIOS = (0.35, 0.05)
 _LIKENESSES = (0.75, 0.975)
+_DLCL = "--residual-scheme prenorm --layer-combination dlcl"
 
 
 def largest_ln_input(step: Result) -> float:
@@ -57,11 +58,9 @@ def _advice(result: Result) -> list[str]:
     from_the_start = _gradient_ratio(result, 1)[0] < _GRADIENT_RATIOS[0]
     from_the_start &= not result.get("branches_start_at_zero")
     if from_the_start or result["start_vitals"].get("encoder_likeness", 0) > _LIKENESSES[0]:
-        flags = "--residual-scheme deepnorm" + ("" if result.get("steady") else " --steady")
-        return [
-            "It is so from the start, and a gentler schedule is unlikely to help. Try "
-            f"{flags}, or --layer-combination dlcl with pre-norm."
-        ]
+        method = result["scheme"], result.get("steady", False), result.get("combination", "none")
+        ways = ", or ".join(filter(None, [safer_flags(*method), _DLCL]))
+        return [f"It is so from the start, and a gentler schedule is unlikely to help. Try {ways}."]
     return [f"The updates brought it about. {_schedule_advice(result)}"]
 
 

@@ -12,7 +12,6 @@ from torch import nn
 from ..errors import ConfigError
 from ..nn.combinations import COMBINATIONS
 from ..nn.layer import Layer
-from ..nn.schemes import Scheme
 from ..nn.spec import Side
 from .stacks import combination_name, scheme_of, sides
 
@@ -49,7 +48,7 @@ def require_room(cfg: Any, task: Any) -> None:
     parameters = count_parameters(cfg, task)
     # Weights and gradients, any 16-bit copy, and Adam's two moments.
     state = parameters * (8 + 2 * (item == 2) + 8 / shards)
-    each_row = sum(_bytes_a_row(scheme_of(cfg, side), item) for side in Side)
+    each_row = sum(_bytes_a_row(cfg, side, item) for side in Side)
     passes = 2 if getattr(root.criterion, "rdrop_alpha", 0) else 1
     activations, available = each_row * passes * (root.dataset.max_tokens or 0), memory_of(device)
     summary = (
@@ -104,13 +103,14 @@ def _size(count: float) -> str:
     return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:.0f} MB"
 
 
-def _bytes_a_row(scheme: Scheme, item: int) -> int:
+def _bytes_a_row(cfg: Any, side: Side, item: int) -> int:
     """What the classic block keeps for its backward pass, with matrices of `item` bytes."""
-    spec = scheme.spec
+    spec = (scheme := scheme_of(cfg, side)).spec
+    depth = spec.depth * COMBINATIONS[combination_name(cfg, side)].evaluations
     sublayers, stream = len(spec.sublayers), 4 * spec.width * (scheme.streams or 1)
     # A sub-layer's input, an attention's three inputs and its output, and the hidden layer.
     products = (5 * sublayers - 4) * spec.width + spec.ffn_width * (1 + 2 * spec.block.is_gated)
     layer = sublayers * stream + item * products
     if spec.checkpoint_activations:
-        return layer + stream * spec.depth
-    return layer * spec.depth
+        return layer + stream * depth
+    return layer * depth

@@ -36,6 +36,8 @@ class Combination(nn.Module):
     per_layer: tuple[str, ...] = ("layer_norms",)
     # Whether a decoder takes it over from its encoder.
     suits_decoders = True
+    # How often a pass runs each layer.
+    evaluations = 1
     # As a scheme's.
     option_defaults: dict[str, Any] = {}
 
@@ -320,6 +322,7 @@ class RungeKutta(Combination):
     """
 
     suits_decoders = False
+    evaluations = 2
 
     def __init__(self, scheme: Scheme) -> None:
         super().__init__(scheme)

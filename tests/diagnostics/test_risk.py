@@ -1,4 +1,7 @@
+import re
+
 import pytest
+from support.models import build
 
 from deepnet_fairseq.diagnostics.risk import reading
 
@@ -17,7 +20,8 @@ def probed(ratios, likenesses):
         for update, ratio in zip((0, 1, 30), (1, *ratios), strict=True)
     ]
     start, end = ({"encoder_likeness": value} for value in likenesses)
-    return {"diverged": False, "steps": steps, "start_vitals": start, "vitals": end}
+    measured = {"steps": steps, "start_vitals": start, "vitals": end}
+    return {"diverged": False, "scheme": "postnorm", **measured}
 
 
 # The first four are close to DeepNorm, harsh DeepNorm, post-norm and pre-norm at 18-18 on Multi30k.
@@ -36,6 +40,16 @@ def test_the_risk_and_the_remedy_follow_the_cause(ratios, likenesses, risk, reme
     assert found["risk"] == risk
     assert remedy in found["advice"][0] if remedy else not found["advice"]
     assert ("--steady" in "".join(found["advice"])) == bool(remedy)
+
+
+@pytest.mark.parametrize("variant", ["postnorm", "deepnorm", "attnres", "ode", "hyper"])
+def test_the_advised_flags_build_another_model(variant):
+    cfg = build(variant).cfg
+    method = {"scheme": cfg.residual_scheme, "combination": cfg.layer_combination, "steady": True}
+    (advice,) = reading(probed((0.003, 0.003), (0.98, 0.98)) | method)["advice"]
+    for flags in re.search(r"Try (.*)\.", advice)[1].split(", or "):
+        new = build(variant, flags).cfg
+        assert (new.residual_scheme, new.layer_combination, True) != tuple(method.values())
 
 
 def test_branches_that_start_at_zero_are_not_blamed_for_a_later_fault():

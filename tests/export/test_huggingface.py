@@ -120,7 +120,7 @@ def test_a_users_scheme_that_does_not_fold_is_refused_by_name(tmp_path, monkeypa
 @pytest.mark.parametrize(
     ("flags", "model_type"),
     [
-        ("--arch transformer_prenorm --activation-fn gelu_accurate", "m2m_100"),
+        ("--arch transformer_lns --activation-fn gelu_accurate", "m2m_100"),
         (f"{LEARNED} --share-decoder-input-output-embed --decoder-attention-heads 4", "bart"),
         (
             f"--arch transformer_prenorm {LEARNED} --no-scale-embedding --share-all-embeddings",
@@ -138,11 +138,13 @@ def test_a_stock_class_is_used_where_one_fits(flags, model_type, data, tmp_path)
     assert_same_search(tmp_path / LAST, data, tmp_path / "out", Decoding(beam=1))
 
 
-@pytest.mark.parametrize("name", ["admin_fusion", "rezero", "rfixup", "subln_transparent"])
+@pytest.mark.parametrize(
+    "name", ["v1/admin_fusion", "v1/rezero", "v1/rfixup", "v1/subln_transparent", "v3/hyper"]
+)
 def test_the_shipped_layers_search_as_ours_do(name, tmp_path):
-    folder = export(*sample(f"v1/{name}"), tmp_path / "out")
+    folder = export(*sample(name), tmp_path / "out")
     assert classes(folder)[0] == "deepnet"
-    assert_same_search(*sample(f"v1/{name}"), folder, Decoding(max_len_b=12))
+    assert_same_search(*sample(name), folder, Decoding(max_len_b=12))
 
 
 @pytest.mark.parametrize(

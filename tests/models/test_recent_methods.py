@@ -9,6 +9,7 @@ from support.naive import NaiveTransformer
 from torch.testing import assert_close
 
 from deepnet_fairseq.errors import CheckpointError, ConfigError
+from deepnet_fairseq.models import memory
 from deepnet_fairseq.models.resizing import resize
 from deepnet_fairseq.nn import DeepDecoder, DeepEncoder
 from deepnet_fairseq.nn.spec import Side
@@ -106,10 +107,25 @@ def saved_bytes(variant, flags, depth):
     return sum(sizes.values())
 
 
-@pytest.mark.parametrize("flags", ["", "--attnres-full", "--attnres-full --checkpoint-activations"])
-def test_attnres_keeps_memory_linear_in_the_depth(flags):
-    small, middle, large = (saved_bytes("attnres", flags, depth) for depth in (16, 32, 48))
+@pytest.mark.parametrize(
+    ("variant", "flags"),
+    [
+        *((name, "") for name in ("attnres", "ode", "hyper", "mhc", "gated_residual")),
+        ("attnres", "--attnres-full"),
+        ("attnres", "--attnres-full --checkpoint-activations"),
+    ],
+)
+def test_memory_is_linear_in_the_depth(variant, flags):
+    small, middle, large = (saved_bytes(variant, flags, depth) for depth in (16, 32, 48))
     assert large - middle == pytest.approx(middle - small, rel=0.01)
+
+
+def test_the_estimate_of_activations_follows_odes_second_pass():
+    names = "ode", "prenorm"
+    saved = [saved_bytes(name, "", 16) for name in names]
+    cfgs = (build(name, "--encoder-layers 16").cfg for name in names)
+    estimated = [memory._bytes_a_row(cfg, Side.ENCODER, 4) for cfg in cfgs]
+    assert estimated[0] / estimated[1] == pytest.approx(saved[0] / saved[1], rel=0.2)
 
 
 @pytest.mark.parametrize("variant", ["ode", "attnres", "mhc"])
