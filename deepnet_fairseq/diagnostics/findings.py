@@ -95,9 +95,9 @@ def judge(measured: dict[str, float], is_mature: bool, gradients: ByStack | None
 
 
 def safer_flags(scheme: str, is_steady: bool, combination: str) -> str:
-    """Those that turn a model with this method into DeepNorm with --steady."""
+    """Those that turn a model with this method into plain DeepNorm with --steady."""
     flags = [] if scheme == "deepnorm" else ["--residual-scheme deepnorm"]
-    flags += ["--layer-combination none"] if combination == "attnres" else []
+    flags += [] if combination == "none" else ["--layer-combination none"]
     return " ".join(flags + ([] if is_steady else ["--steady"]))
 
 

@@ -38,4 +38,5 @@ def test_the_remedy_names_only_what_the_run_lacks():
     assert remedy("postnorm", False).endswith("with --residual-scheme deepnorm --steady")
     assert remedy("deepnorm", False).endswith("with --steady")
     assert remedy("prenorm", True, "attnres").endswith("deepnorm --layer-combination none")
+    assert remedy("deepnorm", True, "ode").endswith("with --layer-combination none")
     assert "--steady" not in remedy("deepnorm", True)

@@ -97,7 +97,8 @@ def test_the_kernels_build_ahead_of_time(capability, tmp_path):
     variables = {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": cache}
     result = run_fresh("python", script, str(capability), cwd=tmp_path, env=variables)
     builds = [line.split() for line in result.stdout.splitlines()]
-    assert len(builds) == 9
-    for _, size, shared_memory, uses_tensor_cores in builds:
+    # Attention's kernels use the tensor cores, and Sinkhorn's have no product.
+    assert [uses_tensor_cores for *_, uses_tensor_cores in builds] == ["True"] * 9 + ["False"] * 2
+    for _, size, shared_memory, _ in builds:
         # The smallest cards with bfloat16 give a block 99 KB.
-        assert int(size) > 0 and int(shared_memory) < 99_000 and uses_tensor_cores == "True"
+        assert int(size) > 0 and int(shared_memory) < 99_000
