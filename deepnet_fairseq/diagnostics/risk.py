@@ -58,8 +58,10 @@ def _advice(result: Result) -> list[str]:
     from_the_start = _gradient_ratio(result, 1)[0] < _GRADIENT_RATIOS[0]
     from_the_start &= not result.get("branches_start_at_zero")
     if from_the_start or result["start_vitals"].get("encoder_likeness", 0) > _LIKENESSES[0]:
-        method = result["scheme"], result.get("steady", False), result.get("combination", "none")
-        ways = ", or ".join(filter(None, [safer_flags(*method), _DLCL]))
+        scheme, combination = result["scheme"], result.get("combination", "none")
+        deepnorm = safer_flags(scheme, result.get("steady", False), combination)
+        dlcl = "" if (scheme, combination) == ("prenorm", "dlcl") else _DLCL
+        ways = ", or ".join(filter(None, [deepnorm, dlcl]))
         return [f"It is so from the start, and a gentler schedule is unlikely to help. Try {ways}."]
     return [f"The updates brought it about. {_schedule_advice(result)}"]
 

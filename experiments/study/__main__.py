@@ -3,6 +3,8 @@
 import argparse
 from pathlib import Path
 
+import torch
+
 from deepnet_fairseq.cli.options import positive
 from deepnet_fairseq.files import write_text
 
@@ -21,6 +23,8 @@ def main() -> None:
     add("--device", choices=DEVICES, default="cpu", help="where the runs train")
     add("--no-training", action="store_true", help="report on the runs that are finished")
     args = parser.parse_args()
+    if args.device == "cuda" and not torch.cuda.is_available():
+        parser.error("--device cuda: torch sees no GPU")
     (folder := args.out / "study").mkdir(exist_ok=True)
     if not args.no_training:
         train_all(args.out, args.record, args.jobs, args.device)

@@ -1,7 +1,6 @@
 """Which runs the study has. Later ones follow from the validation losses of earlier ones."""
 
 import math
-import statistics
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -18,13 +17,13 @@ _MUON = "--optimizer deepnet_muon"
 # With a gate, this narrower feed-forward block has about as many weights.
 _MODERN = """--norm-type rms --position-type rotary --activation-fn swiglu --qk-norm
     --encoder-ffn-embed-dim 88"""
-# The other runs have no weight decay, so the first of these shows Muon alone.
+BOTH_ADDITIONS = "muon+modern"
 ADDITIONS = {
-    "": "",
+    # The runs with Adam have no weight decay, so this shows Muon alone.
     "muon_without_decay": f"{_MUON} --muon-weight-decay 0",
     "muon": _MUON,
     "modern": _MODERN,
-    "muon+modern": f"{_MUON} {_MODERN}",
+    BOTH_ADDITIONS: f"{_MUON} {_MODERN}",
 }
 _TRAINING = """--encoder-embed-dim 64 --encoder-ffn-embed-dim 128 --encoder-attention-heads 2
     --decoder-attention-heads 2 --dropout 0 --share-all-embeddings --packed
@@ -44,8 +43,9 @@ class Budget(NamedTuple):
 _UPDATES = 2800
 _FALLING = f"--lr-scheduler polynomial_decay --total-num-update {_UPDATES} --clip-norm 1"
 STUDY = Budget("tatoeba_en_de/data", _UPDATES, 2048, f"{_FALLING} --lenpen 1")
-# That of `deepnet run multi30k_deep`.
-_HARSH = "--lr-scheduler inverse_sqrt --warmup-init-lr 1e-7 --steady --max-tokens-valid 2048"
+# That of `deepnet run multi30k_deep`, which has --steady for any method.
+_HARSH = """--lr-scheduler inverse_sqrt --warmup-init-lr 1e-7 --steady --max-tokens-valid 2048
+    --save-interval-updates 250"""
 _THOUSAND_LAYERS, _HARSH_RATE = Budget("multi30k/data", 1000, 512, f"{_HARSH} --lenpen 0.6"), "3e-3"
 
 
@@ -70,7 +70,7 @@ class Run(NamedTuple):
     def flags(self) -> str:
         """For fairseq-train, but for the architecture, its depths, the rate and the budget."""
         steady = "--steady" if self.method == "deepnorm" else ""
-        return f"{_TRAINING} {steady} {ADDITIONS[self.addition]}"
+        return f"{_TRAINING} {steady} {ADDITIONS[self.addition] if self.addition else ''}"
 
 
 Record = dict[Run, dict[str, Any]]
@@ -82,13 +82,13 @@ def loss(record: Record, run: Run) -> float:
 
 
 def candidates(record: Record, method: str, depth: int) -> list[Run]:
-    """Both rates at the first depth, and deeper the one that won before.
+    """Both rates, but at 50-50 only the one that won before.
 
     If that is the higher one, and depth gains nothing with it, the lower one is tried again.
     """
-    if depth == SHALLOW:
+    if depth != DEEP:
         return [Run(method, depth, rate) for rate in RATES]
-    if (before := chosen(record, method, SHALLOW if depth == MIDDLE else MIDDLE)) is None:
+    if (before := chosen(record, method, MIDDLE)) is None:
         return []
     first = before._replace(depth=depth)
     if first in record and first.rate != RATES[0] and loss(record, first) >= loss(record, before):
@@ -114,10 +114,6 @@ def seeds_of(record: Record, run: Run) -> list[Run]:
     return [other for seed in SEEDS if (other := run._replace(seed=seed)) in record]
 
 
-def mean_loss(record: Record, run: Run) -> float:
-    return statistics.fmean(loss(record, other) for other in seeds_of(record, run))
-
-
 def known_runs(record: Record) -> Iterator[Run]:
     """All that this record decides, finished or not."""
     for depth in (SHALLOW, MIDDLE):
@@ -129,8 +125,10 @@ def known_runs(record: Record) -> Iterator[Run]:
     baselines = [run for run in best[LEADERS:] if run.method == BASELINE]
     for run in best[:LEADERS] + baselines:
         yield from (run._replace(seed=seed) for seed in SEEDS[1:])
-    for run in best[:1]:
-        yield from (run._replace(addition=name) for name in ADDITIONS if name)
+    # One at a time on the baseline, since some methods have no LN for the block to replace.
+    if baseline := chosen(record, BASELINE, MIDDLE):
+        yield from (baseline._replace(addition=name) for name in ADDITIONS)
+    yield from (run._replace(addition=BOTH_ADDITIONS) for run in best[:1] if run != baseline)
     deep = [chosen(record, run.method, DEEP) for run in best[:FINALISTS]]
     if all(deep) and (new := [run for run in deep if run and run.method in NEW_METHODS]):
         yield Run(min(new, key=lambda run: loss(record, run)).method, DEEPEST, _HARSH_RATE)

@@ -9,9 +9,11 @@ from tabulate import tabulate
 from deepnet_fairseq.diagnostics import plots
 
 from .design import (
+    DEEP,
     DEEPEST,
     DEPTHS,
     METHODS,
+    MIDDLE,
     RATES,
     SHALLOW,
     Record,
@@ -19,7 +21,6 @@ from .design import (
     candidates,
     chosen,
     loss,
-    mean_loss,
     seeds_of,
 )
 
@@ -38,14 +39,16 @@ def drawn_runs(record: Record) -> list[Run]:
 
 
 def draw(record: Record, minutes: dict[Run, float], path: Path) -> None:
-    """The mean loss over seeds, against the depth and against the time."""
+    """The first seed's loss, against the depth and against the time. Other seeds are dashes."""
     figure, ((by_depth, by_time),) = plots.panels(1, 2, size=(5, 4), sharey=True)
     for index, method in enumerate(METHODS):
         runs, style = _curve(record, method), plots.style(index)
         style["marker"] = "os"[index // 10]
-        losses = [mean_loss(record, run) for run in runs]
+        losses = [loss(record, run) for run in runs]
         by_depth.plot([run.depth for run in runs], losses, label=method, **style)
         by_time.plot([minutes[run] for run in runs], losses, **style)
+        for other in (other for run in runs for other in seeds_of(record, run)[1:]):
+            by_depth.plot(other.depth, loss(record, other), "_", color=style["color"])
     for run in (run for run in record if run.addition):
         by_time.plot(*(point := (minutes[run], loss(record, run))), "k*")
         by_time.annotate(f" {run.method} + {run.addition}", point, fontsize="small")
@@ -58,33 +61,28 @@ def draw(record: Record, minutes: dict[Run, float], path: Path) -> None:
 
 
 def _cell(record: Record, run: Run) -> str:
-    """The loss with the BLEU beside it, for each seed."""
+    """The loss with the BLEU beside it, for each seed. † marks a failed run, and ‡ a GPU's."""
 
     def one(own: Run) -> str:
         row = record[own]
+        marks = "†" * (row["state"] == "failed") + "‡" * (row["device"] == "cuda")
         if row["state"] == "diverged":
-            return "diverged"
-        return f"{loss(record, own):.3f} ({float(row['bleu']):.1f})" + "†" * (
-            row["state"] == "failed"
-        )
+            return f"diverged{marks}"
+        return f"{loss(record, own):.3f} ({float(row['bleu']):.1f}){marks}"
 
     return ", ".join(map(one, seeds_of(record, run)))
 
 
-def _tried(record: Record, method: str, depth: int) -> str:
-    runs = (run for run in candidates(record, method, depth) if run in record)
-    return "; ".join(f"{_cell(record, run)} at {run.rate}" for run in runs)
-
-
 def _methods(record: Record, minutes: dict[Run, float]) -> Iterator[list[str]]:
-    """The best first, at the depth that has several seeds if its runs are there."""
-    deeper = [f"{depth}-{depth}" for depth in DEPTHS[1:]]
-    yield ["Method", *(f"{SHALLOW}-{SHALLOW} at {rate}" for rate in RATES), *deeper, "Minutes"]
+    """The best first, by the first seed at 18-18, and then any that have only 6-6."""
+    columns = [(depth, rate) for depth in (SHALLOW, MIDDLE) for rate in RATES]
+    yield ["Method", *(f"{n}-{n} at {rate}" for n, rate in columns), f"{DEEP}-{DEEP}", "Minutes"]
     curves = filter(None, (_curve(record, method) for method in METHODS))
-    for curve in sorted(curves, key=lambda runs: (len(runs) < 2, mean_loss(record, runs[:2][-1]))):
+    for curve in sorted(curves, key=lambda runs: (len(runs) < 2, loss(record, runs[:2][-1]))):
         method = curve[0].method
-        cells = [_cell(record, run) for run in candidates(record, method, SHALLOW)]
-        cells += [_tried(record, method, depth) for depth in DEPTHS[1:]]
+        cells = [_cell(record, Run(method, *column)) for column in columns]
+        deep = (run for run in candidates(record, method, DEEP) if run in record)
+        cells.append("; ".join(f"{_cell(record, run)} at {run.rate}" for run in deep))
         yield [f"`{method}`", *cells, ", ".join(f"{minutes[run]:.1f}" for run in curve)]
 
 
@@ -92,12 +90,13 @@ def _others(record: Record) -> Iterator[list[str]]:
     """The additions beside the run that they add to, and the run of 1,000 layers."""
     yield ["Run", "NLL (BLEU)"]
     runs = {run for run in record if run.addition or run.depth == DEEPEST}
+    beside = f" with --steady on Multi30k, where DeepNorm has {_DEEPNORM_AT_DEEPEST} BLEU"
     for run in sorted(runs | {run._replace(addition="") for run in runs}):
-        yield [run.name, _cell(record, run)]
+        yield [run.name + beside * (run.depth == DEEPEST), _cell(record, run)]
 
 
 def monitor_errors(record: Record) -> tuple[list[Run], list[Run], list[Run]]:
-    """The runs that failed, those of them that drew no warning, and the others that drew one.
+    """The runs that failed, those of them that drew no warning in time, and the false alarms.
 
     A failure is told without the monitor: by under half of the usual BLEU on its corpus.
     """
@@ -105,8 +104,9 @@ def monitor_errors(record: Record) -> tuple[list[Run], list[Run], list[Run]]:
     median = statistics.median(score for run, score in scores.items() if run.depth != DEEPEST)
     usual = {run: _DEEPNORM_AT_DEEPEST if run.depth == DEEPEST else median for run in record}
     failed = [run for run in record if scores[run] < usual[run] / 2]
-    warned = [r for r, row in record.items() if row["first_warning"] or row["state"] == "diverged"]
-    return failed, [r for r in failed if r not in warned], [r for r in warned if r not in failed]
+    warned = {run: int(row["first_warning"]) for run, row in record.items() if row["first_warning"]}
+    in_time = {run for run, update in warned.items() if update < run.budget.updates}
+    return failed, [r for r in failed if r not in in_time], [r for r in warned if r not in failed]
 
 
 def tables(record: Record, minutes: dict[Run, float]) -> str:
@@ -118,6 +118,7 @@ def tables(record: Record, minutes: dict[Run, float]) -> str:
     ]
     kinds = "failed", "were missed by the monitor", "drew a false alarm"
     for kind, runs in zip(kinds, monitor_errors(record), strict=True):
-        names = "".join(f"\n- {run.name}" for run in runs)
+        updates = {run.name: record[run]["first_warning"] or "none" for run in runs}
+        names = "".join(f"\n- {name}, first warning: {update}" for name, update in updates.items())
         parts.append(f"{len(runs)} of {len(record)} runs {kind}.{names}")
     return "\n\n".join(parts) + "\n"

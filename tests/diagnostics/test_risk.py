@@ -42,7 +42,7 @@ def test_the_risk_and_the_remedy_follow_the_cause(ratios, likenesses, risk, reme
     assert ("--steady" in "".join(found["advice"])) == bool(remedy)
 
 
-@pytest.mark.parametrize("variant", ["postnorm", "deepnorm", "attnres", "ode", "hyper"])
+@pytest.mark.parametrize("variant", ["postnorm", "deepnorm", "dlcl", "attnres", "ode", "hyper"])
 def test_the_advised_flags_build_another_model(variant):
     cfg = build(variant).cfg
     method = {"scheme": cfg.residual_scheme, "combination": cfg.layer_combination, "steady": True}
