@@ -34,9 +34,10 @@ def resize(weights: Weights, options: Any, origins: Origins) -> None:
             _renumber(weights, f"{name}.{modules}.", origins[side])
         special, (first, *others) = scheme.has_special_first_layer, origins[side]
         if special and (first != 0 or 0 in others):
+            way = "keep layer 0" if first else "have no copy of it; grow to under twice the depth"
             raise CheckpointError(
                 f"the first layer of {options.residual_scheme} differs from the others, so the "
-                f"{name} must keep layer 0 and can't copy it; grow to less than twice the depth"
+                f"{name} must {way}"
             )
         scale_branches(weights, scheme.spec, wanted["alpha"] / saved[side]["alpha"], int(special))
         weights[f"{name}.{stamp.STAMP_KEY}"] = stamp.encode(wanted)

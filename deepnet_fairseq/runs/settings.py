@@ -134,11 +134,13 @@ class Settings:
 
     def require_consistent(self) -> None:
         """Refuse settings that are each well formed, and don't go together."""
+        is_linear, falls = self.schedule == "linear", "SCHEDULE=linear reaches 0 at MAX_UPDATE"
         for is_broken, message in (
             (not (self.max_update or self.max_epoch), "set MAX_UPDATE or MAX_EPOCH"),
+            (is_linear and self.max_epoch, f"{falls}, so set MAX_EPOCH=0, not {self.max_epoch}"),
             (
-                self.schedule == "linear" and (self.max_update <= self.warmup or self.max_epoch),
-                "SCHEDULE=linear reaches 0 at MAX_UPDATE, so set that above WARMUP and MAX_EPOCH=0",
+                is_linear and self.max_update <= self.warmup,
+                f"{falls}, which is {self.max_update}, so set that above WARMUP={self.warmup}",
             ),
             (not (self.pairs or self.source and self.target), "set SOURCE and TARGET, or PAIRS"),
             (any(p.count("-") != 1 for p in self.pairs), "each of PAIRS is a pair such as de-en"),

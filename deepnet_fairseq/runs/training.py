@@ -182,7 +182,9 @@ class Train(Stage):
         plan, progress = self.plan, self._progress()
         if (done := progress.updates) > (limit := plan.max_update) > 0:
             logger.warning(f"{plan.checkpoints} is at update {done}, already past {limit}")
-        return progress.reaches(plan.max_update, plan.max_epoch, plan.patience)
+        if is_out_of_patience := progress.reaches(0, 0, plan.patience):
+            logger.warning(f"PATIENCE ended this training at update {done}; raise it to train on")
+        return is_out_of_patience or progress.reaches(plan.max_update, plan.max_epoch)
 
     def _progress(self) -> "Progress":
         from ..checkpoints.run_folder import Progress, progress_of

@@ -25,13 +25,13 @@ def adapt(state: dict[str, Any], cfg: Any, parameters: list[Tensor], own_name: s
     `own_name` is the class of that trainer's optimiser in float32.
     """
     saved, saved_cfg = state.get("last_optimizer_state"), state["cfg"]
-    algorithms = {getattr(saved_cfg.optimizer, "_name", None), cfg.optimizer._name}
+    algorithms = {former := getattr(saved_cfg.optimizer, "_name", None), cfg.optimizer._name}
     is_alike = len(algorithms) == 1 or algorithms <= set(ADAMS)
     # Under --amp fairseq would notice nothing, as it names only the wrapper.
     if saved is not None and not is_alike and MUON in algorithms:
         raise CheckpointError(
             f"its optimiser's state is not that of --optimizer {cfg.optimizer._name}; resume with "
-            "the optimiser that it had, or give --reset-optimizer"
+            f"--optimizer {former}, or give --reset-optimizer"
         )
     if saved is None or cfg.optimization.use_bmuf or not is_alike:
         return

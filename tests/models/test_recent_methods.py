@@ -163,8 +163,10 @@ def test_the_library_takes_a_methods_options():
         DeepDecoder(8, 2, 2, scheme="hyper", options={"attnres_full": True})
 
 
-@pytest.mark.parametrize("origins", [[1, 2], [0, 1, 2, 0, 1, 2]])
-def test_keels_first_layer_stays_the_first(origins):
+@pytest.mark.parametrize(
+    ("origins", "advice"), [([1, 2], "keep layer 0$"), ([0, 1, 2, 0, 1, 2], "twice the depth")]
+)
+def test_keels_first_layer_stays_the_first(origins, advice):
     weights, wanted = build("keel").state_dict(), build("keel", f"--encoder-layers {len(origins)}")
-    with pytest.raises(CheckpointError, match="must keep layer 0 and can't copy it"):
+    with pytest.raises(CheckpointError, match=advice):
         resize(weights, wanted.cfg, {Side.ENCODER: origins})

@@ -67,14 +67,16 @@ def test_patience_is_counted_across_calls_and_can_be_raised(driver, tmp_path):
     stuck = "train prepare LR=0 WARMUP=1 SAVE_EVERY=1"
     # The first validation is the best one, as nothing is learned.
     for length, patience, updates in ((2, 3, 2), (400, 3, 4), (500, 3, 4), (500, 4, 5)):
-        run(*driver, stuck, f"MAX_UPDATE={length} PATIENCE={patience}", cwd=tmp_path)
+        result = run(*driver, stuck, f"MAX_UPDATE={length} PATIENCE={patience}", cwd=tmp_path)
         assert updates_of(tmp_path / "run" / LAST) == updates
+        is_told = "PATIENCE ended this training at update 4" in result.stderr
+        assert is_told == ((length, patience) == (500, 3))
 
 
 def test_a_linear_schedule_ends_at_zero(driver, tmp_path):
     linear = "train prepare SCHEDULE=linear LR=0.3 WARMUP=1"
-    result = run(*driver, linear, "MAX_UPDATE=1", cwd=tmp_path, ok=False)
-    assert "set that above WARMUP" in result.stderr
+    for length, advice in (("1", "above WARMUP=1"), ("4 MAX_EPOCH=9", "MAX_EPOCH=0, not 9")):
+        assert advice in run(*driver, linear, f"MAX_UPDATE={length}", cwd=tmp_path, ok=False).stderr
     run(*driver, linear, "MAX_UPDATE=4 -- --log-interval 1", cwd=tmp_path)
     log = next(tmp_path.glob("run/*/train.log")).read_text()
     rates = re.findall(r"train_inner.* lr=([^,]+),", log)

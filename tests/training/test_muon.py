@@ -77,5 +77,5 @@ def test_what_it_cannot_do_is_refused_by_name(flags, cause, data, tmp_path):
 @pytest.mark.parametrize("names", [("adam", "deepnet_muon"), ("deepnet_muon", "deepnet_adam")])
 def test_a_run_cannot_change_between_adam_and_muon(names):
     saved, cfg = (SimpleNamespace(optimizer=SimpleNamespace(_name=name)) for name in names)
-    with pytest.raises(CheckpointError, match="give --reset-optimizer"):
+    with pytest.raises(CheckpointError, match=f"with --optimizer {names[0]}, or give --reset"):
         optimizer_state.adapt({"last_optimizer_state": {}, "cfg": saved}, cfg, [], "AMPOptimizer")
