@@ -47,7 +47,7 @@ class Mixing(_Connection):
         each, x = STREAMS * width // parameters[0].size(1), self._new_row()
         projected, self._weights, self._grads = stream.new_empty(3, tokens, STREAMS, 2 + STREAMS)
         kept = stream.new_empty(tokens * each), projected, self._weights
-        problem = self._stream, tokens, width, each, *parameters, *join.sinkhorn, *kept
+        problem = self._stream, tokens, width, each, *parameters, *join.balancing, *kept
         call("streams", "mixing_read", *problem, epsilon, x)
 
         def backward(grad: Tensor) -> Tensor:

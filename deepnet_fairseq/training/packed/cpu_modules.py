@@ -92,11 +92,11 @@ class _CpuStreams:
 
 
 class CpuHyperJoin(_CpuStreams, HyperJoin):
-    steps, sinkhorn = Mixing, (0, 0.0)
+    steps, balancing = Mixing, (0, 0.0)
 
 
 class CpuConstrainedJoin(_CpuStreams, ConstrainedJoin):
-    steps, sinkhorn = Mixing, (SINKHORN_ROUNDS, SINKHORN_EPSILON)
+    steps, balancing = Mixing, (SINKHORN_ROUNDS, SINKHORN_EPSILON)
 
 
 class CpuGatedJoin(_CpuStreams, GatedJoin):
