@@ -150,7 +150,9 @@ def cuda_code(trace: Trace) -> str:
         if "device" in node.kwargs:
             node.update_kwarg("device", torch.device("cuda:0"))
     module = GraphModule(trace.module, graph)
-    with _pretending_a_gpu(), config.patch(trace.options), torch.no_grad(), DebugContext():
+    # Once a pool of compilers has started, inductor hands it each kernel to build for a real GPU.
+    settings = trace.options | {"compile_threads": 1}
+    with _pretending_a_gpu(), config.patch(settings), torch.no_grad(), DebugContext():
         with mode:
             inputs = [_like(tensor, "cuda:0") for tensor in trace.inputs]
         with V.set_fake_mode(mode):

@@ -38,7 +38,7 @@ class _Connection:
 
 
 class Mixing(_Connection):
-    """The steps of `nn.streams.MixingJoin`. Its `sinkhorn` is the rounds and epsilon, or 0s."""
+    """The steps of `nn.streams.MixingJoin`. `balancing` is Sinkhorn's (rounds, epsilon), or 0s."""
 
     def read(self, join: Any, epsilon: float, stream: Tensor) -> Result:
         self._begin(stream)
