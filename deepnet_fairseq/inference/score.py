@@ -187,7 +187,7 @@ def _read(
         )
     for name, output in zip(names, outputs, strict=True):
         # The threshold is sacreBLEU's.
-        if (count := sum(line.endswith(" .") for line in output)) >= 100:
+        if how.tokenize != "none" and (count := sum(line.endswith(" .") for line in output)) >= 100:
             logger.warning(
                 f"{count} lines of {name} end in a tokenised period; "
                 "detokenise the text, or its BLEU may be too low"

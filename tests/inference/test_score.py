@@ -142,6 +142,13 @@ def test_compound_splitting_is_the_papers_and_is_labelled(score):
     assert split["note"] == "not comparable with sacreBLEU"
 
 
+def test_tokenised_text_gives_a_warning_unless_it_is_meant(tmp_path):
+    (tmp_path / "hyp").write_text("ein hund rennt .\n" * 100)
+    for flags, warns in (("", True), ("--tokenize none", False)):
+        result = run("deepnet score hyp --ref hyp", flags, cwd=tmp_path)
+        assert ("tokenised period" in result.stderr) == warns
+
+
 def test_mixed_unicode_forms_give_a_warning(tmp_path):
     (tmp_path / "composed").write_text("f\u00fcnf\n")
     (tmp_path / "decomposed").write_text("fu\u0308nf\n")

@@ -8,8 +8,6 @@ import pytest
 from support.commands import ROOT, run, run_fresh
 from support.in_process import call, refused
 
-from deepnet_fairseq.runs.recipe import built_in_recipes
-
 MINE = "extends: multi30k\nLR: 1e-3\nMODEL_FLAGS: --encoder-layers 3\n"
 
 
@@ -54,7 +52,7 @@ def test_the_command_line_beats_a_choice_which_beats_its_file(tmp_path):
     assert settings("'my recipe'", tmp_path, "SIZE=big LR=3")["LR"] == "3"
 
 
-@pytest.mark.parametrize("name", built_in_recipes())
+@pytest.mark.parametrize("name", sorted(p.parent.name for p in ROOT.glob("examples/*/settings.sh")))
 def test_each_shell_recipe_is_its_recipe(name, tmp_path):
     assert settings(ROOT / "examples" / name, tmp_path) == settings(name, tmp_path)
 

@@ -70,6 +70,8 @@ def write_downloads(folder):
     for split, size in (("train", 30), ("val", 4), ("test_2016_flickr", 4)):
         for name, text in plain(f"multi30k/{split}", EN_DE, size).items():
             files[f"{name}.gz"] = gzip.compress(text.encode())
+        for name, text in plain(f"multi30k-tok/{split}.lc.norm.tok", EN_DE, size).items():
+            files[name] = text.lower().encode()
     files["tatoeba/cmn.txt"] = lines(f"{en}\t{zh}\tCC-BY" for zh, en in pairs(1600, ZH_EN)).encode()
     licensed = plain("nist/train", ZH_EN) | plain("cwmt/all", ZH_EN)
     for name in ("mt04", "mt05", "mt06", "mt08"):
