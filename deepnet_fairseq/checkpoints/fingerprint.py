@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 
 KEY = "deepnet_fingerprint"
 SIDES = ("source", "target")
+NO_TAGS = "no language tags"
 
 
 @dataclass(frozen=True)
@@ -125,4 +126,4 @@ def _tags(task: Any) -> str | None:
         "--decoder-langtok": target,
         "--lang-tok-replacing-bos-eos": task.args.lang_tok_replacing_bos_eos,
     }
-    return " ".join(flag for flag, is_set in flags.items() if is_set) or "no language tags"
+    return " ".join(flag for flag, is_set in flags.items() if is_set) or NO_TAGS

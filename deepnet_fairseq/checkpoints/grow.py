@@ -1,4 +1,4 @@
-"""A trained model at other depths: deeper by copying layers, or shallower by keeping some."""
+"""A trained model at other depths: with new or copied layers, or with only some of its own."""
 
 import logging
 import os
@@ -10,9 +10,12 @@ from torch import Tensor
 from ..errors import ConfigError
 from ..files import require_other_file
 from ..models import stamp
+from ..models.preserving import deepen
 from ..models.resizing import resize
 from ..models.stacks import validate
+from ..nn.schemes import SCHEMES, PostNorm
 from ..nn.spec import Side
+from .extending import Move, extend
 from .storage import naming_failures, read_checkpoint, write_checkpoint
 from .vetting import require_ours
 
@@ -34,12 +37,21 @@ def sources(old: int, new: int) -> list[int]:
     return [*range(old)] * whole + [*range(old - top, old)]
 
 
-def grow(path: Path, layers: dict[Side, int | list[int]], output: Path) -> None:
+def grow(
+    path: Path,
+    layers: dict[Side, int | list[int]],
+    output: Path,
+    preserve: bool = False,
+    scheme: str | None = None,
+    move: Move | None = None,
+) -> None:
     """Write the checkpoint at `path` with other layers, and no optimiser state.
 
-    For a stack, `layers` has its new depth, or the old layers to keep.
+    For a stack, `layers` has its new depth, or the old layers to keep. With `preserve` the model
+    computes what it did. `scheme` is a post-norm scheme to turn it into, and `move` leads to
+    other dictionaries.
     """
-    require_other_file(path, output)
+    require_other_file([path, *(move.files if move else ())], output)
     state = read_checkpoint(path)
     require_ours(state["model"], path)
     weights, options = state["model"], state["cfg"]["model"]
@@ -51,22 +63,42 @@ def grow(path: Path, layers: dict[Side, int | list[int]], output: Path) -> None:
             stamp.require_same(saved, stamp.describe(Namespace(**options), side))
     _require_room(weights, layers)
     origins = {side: _origins(side, old.get(side), wanted) for side, wanted in layers.items()}
-    if all(kept == [*range(old[side])] for side, kept in origins.items()):
+    before = Namespace(**options)
+    if scheme not in (None, before.residual_scheme):
+        _require_post_norm(before.residual_scheme, path)
+        options["residual_scheme"] = scheme
+    elif not move and all(kept == [*range(old[side])] for side, kept in origins.items()):
         raise ConfigError("give an --encoder-layers or --decoder-layers other than the model's")
     for side, kept in origins.items():
         options[f"{side.value}_layers"] = len(kept)
         if len(kept) < old[side]:
+            if preserve:
+                raise ConfigError(
+                    f"--preserve only adds layers, and the {side.value} has {old[side]} already"
+                )
             logger.info(
                 f"kept layers, as --{side.value}-layers-to-keep: {','.join(map(str, kept))}"
             )
     with naming_failures(path):
-        resize(weights, Namespace(**options), origins)
+        if preserve:
+            change = deepen(weights, before, Namespace(**options))
+            logger.info(f"on random tokens, the output has changed by at most {change:.1e}")
+        else:
+            resize(weights, Namespace(**options), origins)
+    if move:
+        extend(state, path, move)
     # The optimiser's moments and the EMA belong to the former model.
     state.pop("last_optimizer_state", None)
     state["extra_state"] = {
         k: v for k, v in state["extra_state"].items() if not k.startswith("ema")
     }
     write_checkpoint(state, output)
+
+
+def _require_post_norm(scheme: str, path: Path) -> None:
+    """Only between these does alpha make all the difference."""
+    if SCHEMES[scheme].join is not PostNorm.join:
+        raise ConfigError(f"--residual-scheme needs a post-norm model, and {path} is {scheme}")
 
 
 def _require_room(weights: dict[str, Tensor], layers: dict[Side, int | list[int]]) -> None:

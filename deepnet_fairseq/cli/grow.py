@@ -1,10 +1,12 @@
-"""Deepen a checkpoint by copying its top layers, or shrink it, for --finetune-from-model."""
+"""Deepen or shrink a checkpoint, or move it to another vocabulary, for --finetune-from-model."""
 
 import argparse
 import re
 from pathlib import Path
 
+from ..checkpoints.extending import Move
 from ..checkpoints.grow import grow
+from ..errors import ConfigError
 from ..nn.spec import Side
 from .options import add_output, add_user_dir, positive
 
@@ -29,11 +31,38 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             metavar="I,J",
             help="shrink to these, counted from 0, in place of evenly spaced ones",
         )
+    parser.add_argument(
+        "--preserve",
+        action="store_true",
+        help="add layers that change nothing yet, in place of copies of the top ones",
+    )
+    parser.add_argument(
+        "--residual-scheme",
+        choices=["deepnorm"],
+        help="turn a post-norm model into DeepNorm, by moving alpha into its weights",
+    )
+    add = parser.add_argument_group("another vocabulary").add_argument
+    add("--data", type=Path, help="the folder that the model was trained on")
+    add("--new-data", type=Path, help="the folder that it is to be trained on")
+    add(
+        "--lang-pairs",
+        metavar="EN-DE,DE-EN",
+        help="its directions there, as fairseq-train will get them (default: the model's)",
+    )
     add_user_dir(parser)
     add_output(parser, "the checkpoint to write")
 
 
 def run(args: argparse.Namespace) -> None:
     layers = {side: wanted for side in Side if (wanted := getattr(args, side.value))}
-    grow(args.checkpoint, layers, args.out)
+    grow(args.checkpoint, layers, args.out, args.preserve, args.residual_scheme, _move(args))
     print(args.out)
+
+
+def _move(args: argparse.Namespace) -> Move | None:
+    if not (args.data or args.new_data or args.lang_pairs):
+        return None
+    if not (args.data and args.new_data):
+        raise ConfigError("another vocabulary needs both --data and --new-data")
+    directions = args.lang_pairs and args.lang_pairs.replace(",", " ").split()
+    return Move(args.data, args.new_data, directions)

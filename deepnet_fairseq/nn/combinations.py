@@ -87,10 +87,41 @@ class Combination(nn.Module):
         """A trained `weight`, for a stack of only the layers `kept`, in rising order."""
         raise NotImplementedError
 
+    def spread(self, old_depth: int, depth: int) -> list[int]:
+        """For `grow --preserve`: the trained layer that each layer is, or follows."""
+        return _evenly(range(old_depth), depth)
+
+    def take_over(self, trained: Any, spec: StackSpec, origins: Origins) -> None:
+        """Compute what `trained` does, if each last layer of an origin outputs what that did.
+
+        `origins` are from `spread`. Where no weights can, a NotImplementedError gives the reason.
+        """
+        own, given = ({k: w.shape for k, w in m.state_dict().items()} for m in (self, trained))
+        if own != given:
+            raise NotImplementedError("the combination's weights depend on the depth")
+        self.load_state_dict(trained.state_dict())
+
     def _kept(self, weight: Tensor, layers: Sequence[LayerFunction]) -> tuple[Tensor, list[int]]:
         """The weight and the layers of this pass, so that dropping a layer equals pruning it."""
         kept = [index for index, layer in enumerate(layers) if layer is not dropped]
         return weight if len(kept) == len(layers) else self.pruned(weight, kept), kept
+
+
+def first_places(origins: list[int]) -> list[int]:
+    return [i for i, (below, own) in enumerate(pairwise([None, *origins])) if below != own]
+
+
+def last_places(origins: list[int]) -> list[int]:
+    return [i for i, (own, above) in enumerate(pairwise([*origins, None])) if own != above]
+
+
+def _evenly(layers: Sequence[int], count: int) -> list[int]:
+    return [layers[place * len(layers) // count] for place in range(count)]
+
+
+def _place(modules: nn.ModuleList, trained: nn.ModuleList, places: list[int]) -> None:
+    for place, module in zip(places, trained, strict=True):
+        modules[place].load_state_dict(module.state_dict())
 
 
 def _rising_start(origins: list[int]) -> list[int]:
@@ -174,6 +205,12 @@ class DLCL(DLCLVariant):
         """A layer goes with its column, and with the row that follows it."""
         return weight[_entries(kept)][:, _entries(kept)]
 
+    def take_over(self, trained: Any, spec: StackSpec, origins: Origins) -> None:
+        """A new layer reads only the one below. The last of them has the row, column and LN."""
+        entries = torch.tensor(_entries(places := last_places(origins[spec.side])))
+        nn.init.eye_(self.weight)[entries[:, None], entries] = trained.weight
+        _place(self.layer_norms, trained.layer_norms, places)
+
 
 class UnnormalizedDLCL(DLCL):
     """DLCL without its own LNs."""
@@ -191,12 +228,23 @@ class FixedAverage(DLCL):
     def pruned(weight: Tensor, kept: list[int]) -> Tensor:
         return weight[: len(kept) + 1, : len(kept) + 1]
 
+    def take_over(self, trained: Any, spec: StackSpec, origins: Origins) -> None:
+        raise NotImplementedError("every layer has a fixed share in what later ones read")
+
 
 class DenseResidual(FixedAverage):
     """DLCL with its weights fixed at 1, so that each layer reads the sum of those below."""
 
     def init_weight(self, averages: Tensor) -> None:
         super().init_weight(averages.sign())
+
+    def take_over(self, trained: Any, spec: StackSpec, origins: Origins) -> None:
+        """A new layer's LN has no gain, so it adds nothing to the sum."""
+        if not self.normalizes_first:
+            super().take_over(trained, spec, origins)
+        for weight in self.layer_norms.parameters():
+            nn.init.zeros_(weight)
+        _place(self.layer_norms, trained.layer_norms, first_places(origins[spec.side]))
 
 
 class TopFusion(DLCLVariant):
@@ -228,6 +276,14 @@ class TopFusion(DLCLVariant):
     def pruned(weight: Tensor, kept: list[int]) -> Tensor:
         return weight[_entries(kept)]
 
+    def take_over(self, trained: Any, spec: StackSpec, origins: Origins) -> None:
+        places = last_places(origins[spec.side])
+        nn.init.zeros_(self.weight)[_entries(places)] = trained.weight
+        if self.normalizes_first:
+            _place(self.layer_norms, trained.layer_norms, places)
+        else:
+            self.layer_norm.load_state_dict(trained.layer_norm.state_dict())
+
 
 class TransparentAttention(Combination):
     """Each decoder layer attends to its own mix of the encoder's layers (Bapna et al. 2018).
@@ -239,7 +295,7 @@ class TransparentAttention(Combination):
 
     def __init__(self, scheme: Scheme) -> None:
         super().__init__(scheme)
-        spec = scheme.spec
+        spec, self.normalizes_first = scheme.spec, scheme.normalizes_first
         self.weight = nn.Parameter(torch.zeros(spec.decoder_depth, spec.depth + 1))
         self.dropout_module = Dropout(spec.dropout, "TransformerEncoder")
 
@@ -266,6 +322,14 @@ class TransparentAttention(Combination):
     @staticmethod
     def pruned(weight: Tensor, kept: list[int]) -> Tensor:
         return weight[:, _entries(kept)]
+
+    def take_over(self, trained: Any, spec: StackSpec, origins: Origins) -> None:
+        """Layers with the same output divide its share."""
+        columns = torch.tensor(_entries(origins[Side.ENCODER]))
+        if len(columns) > trained.weight.size(1) and not self.normalizes_first:
+            raise NotImplementedError("its softmax gives each encoder layer's LN a share")
+        logits = trained.weight - columns.bincount().log()
+        self.weight.copy_(logits[origins[Side.DECODER]][:, columns])
 
 
 class AttentionResiduals(Combination):
@@ -301,7 +365,7 @@ class AttentionResiduals(Combination):
     def forward(self, x: Tensor, layers: Sequence[LayerFunction]) -> Tensor:
         kept = [pair for pair in zip(layers, self.queries, strict=True) if pair[0] is not dropped]
         sources = [x]
-        for _, places in groupby(range(len(kept)), lambda i: i * self.blocks // len(kept)):
+        for places in self._blocks(len(kept)):
             block = [kept[place] for place in places]
             queries = torch.cat([own() for _, own in block])
             found, count = self.attention(queries, sources), len(queries)
@@ -313,6 +377,25 @@ class AttentionResiduals(Combination):
             # Once, here. A kernel would copy a strided source again for each later block.
             sources += (source.contiguous() for source in stream.unbind(2))
         return self.attention(self.last_query(), sources)[0]
+
+    def _blocks(self, depth: int) -> list[list[int]]:
+        return [[*block] for _, block in groupby(range(depth), lambda i: i * self.blocks // depth)]
+
+    def spread(self, old_depth: int, depth: int) -> list[int]:
+        """A new source would take a share of every softmax, so new layers only fill blocks."""
+        old, new = self._blocks(old_depth), self._blocks(depth)
+        if len(new) != len(old):
+            raise NotImplementedError("they would add sources, which take a share of each softmax")
+        if any(len(block) < len(was) for was, block in zip(old, new, strict=True)):
+            raise NotImplementedError(
+                f"a trained layer would change its block; choose a depth of {old_depth + len(old)} "
+                "or more"
+            )
+        return [i for was, block in zip(old, new, strict=True) for i in _evenly(was, len(block))]
+
+    def take_over(self, trained: Any, spec: StackSpec, origins: Origins) -> None:
+        _place(self.queries, trained.queries, first_places(origins[spec.side]))
+        self.last_query.load_state_dict(trained.last_query.state_dict())
 
 
 class RungeKutta(Combination):

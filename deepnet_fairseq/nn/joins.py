@@ -98,6 +98,13 @@ class Join(Module):
     def before_dropout(self, branch: Tensor) -> Tensor:
         return branch
 
+    def closing_norm(self, norm: Module) -> Module:
+        """The norm that the stream passes last, in a scheme that normalises the stream."""
+        return norm
+
+    def silence(self) -> None:
+        """For a new layer in a trained model, if a zero last matrix would not keep it quiet."""
+
     def forward(self, stream: Tensor, branch: Tensor, norm: Module, layer_input: Tensor) -> Tensor:
         raise NotImplementedError
 
@@ -210,6 +217,9 @@ class KeelJoin(PostNormJoin):
     def forward(self, stream: Tensor, branch: Tensor, norm: Module, layer_input: Tensor) -> Tensor:
         return super().forward(stream, branch, self.outer_norm, layer_input)
 
+    def closing_norm(self, norm: Module) -> Module:
+        return self.outer_norm
+
 
 class SandwichJoin(PreNormJoin):
     """x + LN(f(LN(x)))"""
@@ -220,6 +230,11 @@ class SandwichJoin(PreNormJoin):
 
     def before_dropout(self, branch: Tensor) -> Tensor:
         return self.output_norm(branch)
+
+    def silence(self) -> None:
+        # The norm would bring the first small step of a zero matrix to full size.
+        for weight in self.output_norm.parameters():
+            nn.init.zeros_(weight)
 
 
 class BranchNormJoin(Join):

@@ -112,6 +112,9 @@ class Layer(nn.Module):
         cross = (self.encoder_attn, self.encoder_attn_layer_norm, self.encoder_attn_join)
         return [first, cross, last]
 
+    def closing_norm(self) -> nn.Module:
+        return self.ffn_join.closing_norm(self.final_layer_norm)
+
     def _feed_forward(self, x: Tensor, _: Context) -> Tensor:
         values, gate = self.fc1(x).chunk(2, 2) if self.is_gated else (None, self.fc1(x))
         hidden = self.activation(self.ffn_join.activation_input(gate))

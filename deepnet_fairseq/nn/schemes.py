@@ -46,6 +46,8 @@ class Scheme:
     option_defaults: dict[str, Any] = {}
     # Whether the first layer lacks alpha and has other joins, so that it can only be the first.
     has_special_first_layer = False
+    # Why a layer whose branches output 0 would still change the stream, for `grow --preserve`.
+    preserving_blocker: str | None = None
 
     def __init__(self, spec: StackSpec) -> None:
         self.spec = spec
@@ -332,6 +334,8 @@ class HyperConnections(_SeveralStreams):
 
 class ConstrainedHyperConnections(_SeveralStreams):
     """Xie et al. 2025, arXiv 2512.24880, with DeepSeek-V4's last read."""
+
+    preserving_blocker = "every sub-layer mixes the streams, and could not learn from the identity"
 
     def join(self, site: Site) -> joins.Join:
         return ConstrainedJoin(self.streams, self.spec.width)

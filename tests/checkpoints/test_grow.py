@@ -1,8 +1,10 @@
 import pytest
 import torch
 from support.commands import load, refusal, run, train
+from support.in_process import call, refused
 from support.models import VARIANTS, batch, build, perturbed
 
+from deepnet_fairseq import Translator
 from deepnet_fairseq.checkpoints.grow import grow, sources
 from deepnet_fairseq.nn.attention import Context
 from deepnet_fairseq.nn.backends import Padded
@@ -11,11 +13,15 @@ from deepnet_fairseq.nn.spec import Side
 DEEPER = "--encoder-layers 5 --decoder-layers 5"
 
 
+def save(model, path):
+    state = {"model": model.state_dict(), "cfg": {"model": vars(model.cfg)}, "extra_state": {}}
+    torch.save(state, path)
+
+
 def grown(variant, tmp_path):
     """A 3-2 model, and the 5-5 one made from it."""
     shallow, deep = perturbed(build(variant)), build(variant, DEEPER)
-    state = {"model": shallow.state_dict(), "cfg": {"model": vars(shallow.cfg)}, "extra_state": {}}
-    torch.save(state, tmp_path / "shallow.pt")
+    save(shallow, tmp_path / "shallow.pt")
     grow(tmp_path / "shallow.pt", dict.fromkeys(Side, 5), tmp_path / "deep.pt")
     deep.load_state_dict(load(tmp_path / "deep.pt")["model"])
     return shallow, deep
@@ -68,6 +74,30 @@ def test_a_grown_checkpoint_is_ready_for_fine_tuning(data, trained, tmp_path):
         for n in ("grown", "new")
     ]
     assert losses[0] < losses[1] - 2
+
+
+def test_a_preserved_model_translates_as_before(data, text, trained, tmp_path):
+    shallow, deep = trained / "checkpoint_last.pt", tmp_path / "deep.pt"
+    result = run("deepnet grow", shallow, "--preserve --decoder-layers 9 --out", deep)
+    assert float(result.stderr.split()[-1]) < 1e-4
+    sources = (text / "test.en").read_text().splitlines()
+    before, after = (Translator(path, data).translate(sources) for path in (shallow, deep))
+    assert before == after and len(set(after)) > 10
+    assert "only adds layers, and the decoder has 9" in refused(
+        "deepnet grow deep.pt --preserve --decoder-layers 8 --out out", cwd=tmp_path
+    )
+
+
+def test_only_post_norm_becomes_deepnorm(tmp_path):
+    for variant in ("postnorm", "b2t"):
+        save(perturbed(build(variant)), tmp_path / f"{variant}.pt")
+    command = "deepnet grow --residual-scheme deepnorm --out out.pt"
+    assert "needs a post-norm model, and b2t.pt is b2t" in refused(command, "b2t.pt", cwd=tmp_path)
+    call(command, "postnorm.pt", cwd=tmp_path)
+    models, inputs = [build("postnorm"), build("deepnorm")], batch()
+    for model, name in zip(models, ("postnorm.pt", "out.pt"), strict=True):
+        model.load_state_dict(load(tmp_path / name)["model"])
+    torch.testing.assert_close(*(model(*inputs)[0] for model in models), rtol=0, atol=1e-4)
 
 
 def test_shrinking_spreads_the_layers_from_the_first_to_the_last():

@@ -33,15 +33,16 @@ def test_a_stock_model_is_adopted_imported_grown_trained_exported_and_served(tmp
     steps = re.findall(r"^    (\S.*)", PAGE.replace("\\\n", ""), re.MULTILINE)
     small = " ".join(SMALL.split()) + " --warmup-updates 10 --max-epoch 2"
     steps = [f"{step} {small}" if step.startswith("fairseq-train") else step for step in steps]
-    steps = [step.replace("--encoder-layers 9", "--encoder-layers 3") for step in steps]
+    steps = [step.replace("--encoder-layers 18", "--encoder-layers 3") for step in steps]
     steps.append("deepnet translate imported.pt --data data-bin < test.en > imported.de")
+    steps.append("deepnet translate grown.pt --data data-bin < test.en > grown.de")
     own_cache = {"HF_HOME": str(tmp_path / "hf")}
     run("bash -e -c", shlex.quote("\n".join(steps)), cwd=tmp_path, env=own_cache)
-    stock, imported, deeper = (
+    stock, imported, grown, deeper = (
         (tmp_path / f"{name}.de").read_text().splitlines()
-        for name in ("stock", "imported", "deeper")
+        for name in ("stock", "imported", "grown", "deeper")
     )
-    assert stock == imported and len(set(stock)) > 10
+    assert stock == imported == grown and len(set(stock)) > 10
     assert (
         "encoder.layers.2.fc1.weight" in load(tmp_path / "checkpoints/checkpoint_best.pt")["model"]
     )

@@ -3,23 +3,18 @@
 import logging
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-from fairseq import options as fairseq_options
-from fairseq import tasks
-from fairseq.dataclass.utils import convert_namespace_to_omegaconf, omegaconf_no_object_check
-from omegaconf import OmegaConf
 
 from ...errors import CheckpointError, ConfigError, DataError
-from ...files import require_literal, require_other_file
+from ...files import require_other_file
 from ...models.config import DeepTransformerConfig, flag
 from ...models.stacks import validate
+from ..composing import as_saved, configuration, setup_task
 from ..fingerprint import Fingerprint
 from ..matching import require_for_inference
 from ..storage import naming_failures, write_checkpoint
 from .languages import Direction, task_options
 from .origins import Origin, identify
-from .reading import Foreign, Options, read_foreign
+from .reading import Options, read_foreign
 from .tensors import Account, fill
 
 logger = logging.getLogger(__name__)
@@ -43,22 +38,21 @@ def import_checkpoint(
     require_other_file([path, *data.iterdir()], output)
     if output.exists():
         raise ConfigError(f"{output} exists already; remove it, or choose another --out")
-    require_literal(data)
     logger.info(f"reading {path}")
     foreign = read_foreign(path)
     with naming_failures(path):
         origin = identify(foreign)
         flags = _model_flags(origin) + _as_flags(task_options(foreign, data, direction))
-        cfg = _configuration(flags, foreign, data)
-        task = _setup_task(cfg, data)
+        # `deepnet check` judges a model's age against its warm-up.
+        warmup = str(int(foreign.scheduler.get("warmup_updates") or 0))
+        cfg = configuration([*flags, "--optimizer", "adam", "--warmup-updates", warmup], data)
+        task = setup_task(cfg)
         # One of our fairseq exports knows its data.
         require_for_inference(foreign.state, task, path)
         model = task.build_model(cfg.model)
         account = fill(model, foreign.weights)
     if "ema" in (foreign.state.get("extra_state") or {}):
         logger.warning("its EMA is left out: the result has the trained weights themselves")
-    with omegaconf_no_object_check():
-        plain_cfg = OmegaConf.to_container(cfg, resolve=True, enum_to_str=True)
     history = {
         "criterion_name": "CrossEntropyCriterion",
         "optimizer_name": "FairseqAdam",
@@ -67,7 +61,7 @@ def import_checkpoint(
     }
     state = {
         "args": None,
-        "cfg": plain_cfg,
+        "cfg": as_saved(cfg),
         "model": model.state_dict(),
         "optimizer_history": [history],
         "extra_state": {"train_iterator": {"epoch": 1, "iterations_in_epoch": 0}},
@@ -100,29 +94,3 @@ def _as_flags(options: Options) -> list[str]:
                 raise CheckpointError(f"its {flag(name)} is {text!r}, which is no value for that")
             words += [flag(name), text]
     return words
-
-
-def _configuration(flags: list[str], foreign: Foreign, data: Path) -> Any:
-    """Made from the flags alone, so that no --user-dir or other saved path gets into it."""
-    # `deepnet check` judges a model's age against its warm-up.
-    warmup = int(foreign.scheduler.get("warmup_updates") or 0)
-    words = [".", *flags, "--optimizer", "adam", "--warmup-updates", str(warmup)]
-    args = fairseq_options.parse_args_and_arch(fairseq_options.get_training_parser(), words)
-    cfg = convert_namespace_to_omegaconf(args)
-    # Only now, as hydra's parser fails on some characters of paths.
-    cfg.task.data = str(data)
-    return cfg
-
-
-def _setup_task(cfg: Any, data: Path) -> Any:
-    try:
-        return tasks.setup_task(cfg.task)
-    except FileNotFoundError as error:
-        raise DataError(
-            f"there is no {error.filename}; give the folder that the model was trained on, or "
-            "--source-lang and --target-lang if the languages have other names there"
-        ) from None
-    # fairseq reports a malformed dictionary, and dictionaries that should agree, in many ways.
-    except Exception as error:
-        cause = " ".join(str(error).split())
-        raise DataError(f"cannot use the dictionaries in {data}: {cause}") from error

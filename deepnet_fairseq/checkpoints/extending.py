@@ -1,0 +1,148 @@
+"""Moving a trained model to another data folder's dictionaries."""
+
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from fairseq.data import Dictionary
+from fairseq.data.multilingual.multilingual_utils import get_lang_tok
+from torch import Tensor
+
+from ..corpus.folder import DataFolder
+from ..errors import ConfigError, DataError
+from .composing import as_saved, configuration, setup_task
+from .fingerprint import NO_TAGS, Fingerprint, language_pairs, task_options
+from .matching import require_for_inference, require_size
+from .opening import Checkpoint
+from .storage import naming_failures
+
+logger = logging.getLogger(__name__)
+
+# The weights with a row for each token. A model has only some of them.
+_TABLES = {
+    "source": ("encoder.embed_tokens.weight", "lm_head.weight", "lm_head.bias"),
+    "target": ("decoder.embed_tokens.weight", "decoder.output_projection.weight"),
+}
+# Those of the multilingual recipes.
+_USUAL_TAGS = "--encoder-langtok tgt --decoder-langtok"
+# BPE's mark on a piece that its word goes on after.
+_GOES_ON = "@@"
+
+
+class Move(NamedTuple):
+    """From the folder `old` to `new`. `directions` are like "en-de", and by default the model's."""
+
+    old: Path
+    new: Path
+    directions: list[str] | None = None
+
+    @property
+    def files(self) -> list[Path]:
+        """A .pt there is no data, and may be an earlier result."""
+        return [f for f in (*self.old.glob("*"), *self.new.glob("*")) if f.suffix != ".pt"]
+
+
+def extend(state: dict[str, Any], path: Path, move: Move) -> None:
+    """Give `state`, which was read from `path`, a row for each token of the new folder."""
+    old, new = DataFolder.open(move.old), DataFolder.open(move.new)
+    if old.manifest.subword != new.manifest.subword:
+        raise DataError(
+            f"{move.old} is segmented by {old.manifest.subword} and {move.new} by "
+            f"{new.manifest.subword}, so their pieces mean different things"
+        )
+    saved, weights = Checkpoint(path), state["model"]
+    before = saved.task(move.old)
+    require_for_inference(saved.state, before, path)
+    sides = [side for side, keys in _TABLES.items() if keys[0] in weights]
+    if len(sides) == 2:
+        directions = move.directions or saved.directions(move.old) or old.manifest.directions
+        flags = _task_flags(before, new, directions)
+        cfg = configuration(["--arch", "transformer", *flags.split()], move.new)
+        after = setup_task(cfg)
+        logger.info(f"the task's flags on {move.new} are {flags}")
+    elif move.directions:
+        raise ConfigError(f"--lang-pairs is for a translation model, unlike {path}")
+    else:
+        after, cfg = saved.task(move.new), saved.cfg
+    is_tied = state["cfg"]["model"].get("share_all_embeddings")
+    if is_tied and after.source_dictionary != after.target_dictionary:
+        raise DataError(f"{path} has --share-all-embeddings, so {move.new} needs one dictionary")
+    # By a table's address, so that tied ones stay one tensor.
+    made: dict[int, Tensor] = {}
+    for side in sides:
+        known, wanted = (getattr(task, f"{side}_dictionary") for task in (before, after))
+        with naming_failures(path):
+            require_size(side, len(weights[_TABLES[side][0]]), len(known))
+        starts = _starts(known, wanted, _tags(before), _tags(after))
+        kept = sum(symbol in known for symbol in wanted.symbols)
+        logger.info(f"{side} tokens: {kept:,} keep their rows, and {len(wanted) - kept:,} are new")
+        for key in weights.keys() & _TABLES[side]:
+            table = saved.weights[key]
+            if table.data_ptr() not in made:
+                made[table.data_ptr()] = _rows(table, starts)
+            weights[key] = made[table.data_ptr()]
+    state["cfg"]["task"] = as_saved(cfg)["task"]
+    Fingerprint.of_task(after, sides).save_in(state)
+
+
+def _task_flags(before: Any, folder: DataFolder, directions: list[str]) -> str:
+    """Those of a multilingual task for several directions, or if the model has had one."""
+    known = folder.manifest.languages
+    for direction in directions:
+        if direction.count("-") != 1 or not set(direction.split("-")) <= set(known):
+            raise ConfigError(
+                f"{folder.path} has {', '.join(known)}, and so no direction {direction}; "
+                "name the directions with --lang-pairs"
+            )
+    was_multilingual = language_pairs(task_options(before))
+    if len(directions) == 1 and not was_multilingual:
+        return "--source-lang {} --target-lang {}".format(*directions[0].split("-"))
+    flags = f"--task translation_multi_simple_epoch --lang-pairs {','.join(directions)}"
+    if not was_multilingual:
+        return f"{flags} {_USUAL_TAGS}"
+    flags += f" --lang-tok-style {before.args.lang_tok_style}"
+    return flags if (tags := Fingerprint.of_task(before).tags) == NO_TAGS else f"{flags} {tags}"
+
+
+def _tags(task: Any) -> list[str]:
+    return [get_lang_tok(code, task.args.lang_tok_style) for code in getattr(task, "langs", ())]
+
+
+def _starts(
+    known: Dictionary, wanted: Dictionary, known_tags: list[str], tags: list[str]
+) -> list[list[int]]:
+    """For each token of `wanted`, the tokens of `known` whose mean it starts as, if any."""
+    starts = []
+    for index, symbol in enumerate(wanted.symbols):
+        # Under #fairseq:overwrite a symbol has several ids, which keep their places.
+        if index < len(known) and known[index] == symbol:
+            starts.append([index])
+        else:
+            is_new_tag = symbol in tags and symbol not in known
+            parts = known_tags if is_new_tag else spelling(symbol, known)
+            starts.append([known.index(part) for part in parts if part in known])
+    return starts
+
+
+def spelling(piece: str, known: Dictionary) -> Iterator[str]:
+    """The longest known pieces that make up `piece`, from the left, without unknown letters."""
+    text = piece.removesuffix(_GOES_ON)
+    ending = piece[len(text) :]
+    while text:
+        parts = (
+            (text[:end] + mark, end)
+            for end in range(len(text), 0, -1)
+            for mark in ([ending] if end == len(text) else [_GOES_ON, ""])
+        )
+        part, end = next(((p, end) for p, end in parts if p in known), (None, 1))
+        if part is not None:
+            yield part
+        text = text[end:]
+
+
+def _rows(table: Tensor, starts: list[list[int]]) -> Tensor:
+    """A mean's logit is the mean of its tokens' logits, so no new token is the likeliest."""
+    mean = table.mean(0)
+    return torch.stack([table[own].mean(0) if own else mean for own in starts])
