@@ -16,6 +16,8 @@ warnings.filterwarnings("ignore", category=FutureWarning, module=r"fairscale\.ex
 logging.getLogger("fairseq.tasks.text_to_speech").addFilter(
     lambda record: "tensorboardX" not in str(record.msg)
 )
+# fairseq asks for pinned memory on a CPU too, in every epoch and validation.
+warnings.filterwarnings("ignore", "'pin_memory' argument")
 
 
 def _allow_checkpoint_types() -> None:

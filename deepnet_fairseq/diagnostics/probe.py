@@ -72,7 +72,6 @@ def probe(variant: Variant, updates: int) -> Result:
 def _measure(variant: Variant, updates: int) -> Result:
     logging.disable(logging.INFO)
     warnings.simplefilter("ignore", FutureWarning)
-    warnings.filterwarnings("ignore", "'pin_memory' argument")
     # fairseq saves a checkpoint when gradients are not finite.
     with TemporaryDirectory() as scratch:
         trainer = _trainer(variant.args, scratch)

@@ -39,7 +39,7 @@ def read_run(folder: Path) -> RunLog:
     if (checkpoints / JOURNAL).exists():
         found = entries(_lines([checkpoints / JOURNAL]))
     else:
-        found = _log_entries(_lines(sorted(folder.glob("*.log"), key=lambda p: p.stat().st_mtime)))
+        found = log_entries(_lines(sorted(folder.glob("*.log"), key=lambda p: p.stat().st_mtime)))
     history = _without_lost_updates(found)
     if all(entry["event"] == "start" for entry in history):
         raise DataError(
@@ -77,7 +77,7 @@ def _without_lost_updates(found: Iterable[Entry]) -> list[Entry]:
     return history
 
 
-def _log_entries(lines: Iterable[str]) -> Iterator[Entry]:
+def log_entries(lines: Iterable[str]) -> Iterator[Entry]:
     """The lines of --log-format simple or json. Those that a kill cut short are skipped."""
     for line in lines:
         if resumed := _RESUMED.search(line):

@@ -6,7 +6,7 @@ import shlex
 import subprocess
 import sys
 import sysconfig
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any
@@ -51,8 +51,12 @@ class Shell:
         source: Path | None = None,
         output: Path | None = None,
         log: Path | None = None,
+        show: Callable[[str], None] | None = None,
     ) -> None:
-        """Run `command < source > output`. With a `log`, its other output is added to that."""
+        """Run `command < source > output`.
+
+        With a `log`, its other output is added to that. `show` then takes its lines, for `note`.
+        """
         self.note(f"+ {command_line(command, source, output)}")
         with ExitStack() as stack:
             messages = subprocess.PIPE if log else sys.stderr
@@ -73,20 +77,20 @@ class Shell:
             cause = ""
             if log:
                 file = stack.enter_context(log.open("ab", buffering=0))
-                cause = self._relay(child.stdout or child.stderr or (), file)
+                cause = self._relay(child.stdout or child.stderr or (), file, show or self.note)
             if status := child.wait():
                 name = " ".join(command[:2]) if command[0] == "deepnet" else command[0]
                 how = f"signal {-status}" if status < 0 else cause or f"status {status}"
                 raise DeepnetError(f"{name} failed: {how}" + (f"; see {log}" if log else ""))
 
-    def _relay(self, lines: Iterable[bytes], log: IO[bytes]) -> str:
+    def _relay(self, lines: Iterable[bytes], log: IO[bytes], show: Callable[[str], None]) -> str:
         """Copy `lines` to the log, and show all but the bulky ones. Returns the last error."""
         cause, in_model = b"", False
         for line in lines:
             log.write(line)
             in_model = in_model or bool(_MODEL.search(line))
             if not in_model and _OPTIONS not in line:
-                self.note(line.decode(errors="replace").rstrip())
+                show(line.decode(errors="replace").rstrip())
             in_model = in_model and line != b")\n"
             cause = line if _ERROR.match(line) else cause
         text = cause.decode(errors="replace").strip()

@@ -1,6 +1,7 @@
 """A run's stage `train`."""
 
 import logging
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,6 +11,7 @@ from ..diagnostics import journal
 from ..errors import DeepnetError, DivergenceError, TimeLimitError
 from ..files import keep_as_old
 from .plan import Plan, data_checksum
+from .progress import TrainingBar
 from .records import StageRecord
 from .shell import Shell
 from .stage import Stage, require
@@ -167,7 +169,9 @@ class Train(Stage):
         events = self.plan.checkpoints / journal.JOURNAL
         start = events.stat().st_size if events.exists() else 0
         try:
-            shell.call(self._resuming_command(), log=self.plan.folder / "train.log")
+            with TrainingBar(self.plan.max_update, self.plan.max_epoch) as bar:
+                show = bar.show if sys.stderr.isatty() and not shell.is_quiet else None
+                shell.call(self._resuming_command(), log=self.plan.folder / "train.log", show=show)
         except DeepnetError:
             for entry in journal.read(events, start):
                 if entry["event"] == journal.DIVERGED:
