@@ -6,7 +6,8 @@ import torch
 
 from deepnet_fairseq.corpus.folder import DataFolder
 from deepnet_fairseq.export.exporter import Exporter
-from deepnet_fairseq.inference.engines import CTranslate2Engine, FairseqEngine
+from deepnet_fairseq.inference.ctranslate2_engine import CTranslate2Engine
+from deepnet_fairseq.inference.fairseq_engine import FairseqEngine
 from deepnet_fairseq.inference.search import Decoding, Engine, Sentence
 
 from .workloads import Setting, Training

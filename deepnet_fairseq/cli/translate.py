@@ -2,18 +2,25 @@
 
 import argparse
 import sys
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
+from ..corpus.lines import read_lines
 from ..corpus.locations import STANDARD_INPUT, exists, missing
+from ..corpus.reading.reader import Reader
 from ..corpus.reading.records import ColumnRole, Request
 from ..corpus.workers import progress
-from ..errors import ConfigError
-from ..inference.feeding import Shard, windows
-from ..inference.pipeline import Translation
-from ..inference.search import Decoding
+from ..errors import ConfigError, DataError
+from ..inference.feeding import Line, Shard, windows, windows_beside
+from ..inference.pipeline import Pipeline, Progress, Translation
+from ..inference.search import FAIRSEQ_OPTIONS, Decoding
 from ..inference.translator import Translator
+from ..models.config import flag
 from .decoding_options import add_decoding, translator_options
 from .options import add_encoding, column, positive
+
+_OF_SCORING = "unnormalized", "fp16", "model_overrides"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,6 +30,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--already-tokenized", action="store_true", help="read and write Moses-style tokens")
     add("--split-sentences", action="store_true", help="for lines that hold several sentences")
     add("--nbest", type=positive, metavar="N", help="print N rows for each: LINE, SCORE and TEXT")
+    add(
+        "--constraints",
+        type=Path,
+        metavar="FILE",
+        help="for each line, the words or phrases that its translation must have, between TABs",
+    )
+    add(
+        "--score-reference",
+        type=Path,
+        metavar="FILE",
+        help="print the score of each line's translation in FILE, and translate nothing",
+    )
     group = parser.add_argument_group("input")
     add = group.add_argument
     add(
@@ -39,25 +58,76 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    shard, nbest = _shard(args), args.nbest or 1
-    Decoding(beam=args.beam).require_nbest(nbest)
-    if not exists(args.input):
-        raise missing(args.input)
+    shard = _shard(args)
+    Decoding(beam=args.beam).require_nbest(args.nbest or 1)
+    _vet_files(args)
     options = translator_options(args)
     options |= {name: getattr(args, name) for name in ("already_tokenized", "split_sentences")}
+    if args.score_reference:
+        _refuse_search_options(args)
     # The pipeline takes numbered lines, so a shard samples and warns as the whole input would.
     pipeline = Translator(args.checkpoints, args.data, **options)._pipeline
-    engine = pipeline.engine
-    request = Request((ColumnRole.SOURCE,), *engine.languages, args.columns, encoding=args.encoding)
-    with progress("translating") as bar:
+    languages = pipeline.engine.languages
+    request = Request((ColumnRole.SOURCE,), *languages, args.columns, encoding=args.encoding)
+    with progress("scoring" if args.score_reference else "translating") as bar:
         bar.disable = args.input == STANDARD_INPUT and sys.stdin.isatty()
-        for window in windows(args.input, request, shard, engine.draws_by_batch):
-            results = pipeline.translate(window, nbest, bar.update)
-            for (number, _), best in zip(window, results, strict=True):
-                text = _nbest_rows(number, best) if args.nbest else f"{best[0].text}\n"
-                sys.stdout.buffer.write(text.encode())
+        work = _scores if args.score_reference else _translations
+        for text in work(pipeline, args, request, shard, bar.update):
+            sys.stdout.buffer.write(text.encode())
             sys.stdout.buffer.flush()
     pipeline.end_input()
+
+
+def _translations(
+    pipeline: Pipeline, args: argparse.Namespace, request: Request, shard: Shard, tick: Progress
+) -> Iterator[str]:
+    """The output of each window."""
+    constraints = {}
+    if args.constraints:
+        texts = list(read_lines(args.constraints, args.encoding))
+        constraints = {number: text.split("\t") for number, text in enumerate(texts, 1)}
+        rows = windows_beside(args.input, request, shard, args.constraints, texts)
+        found: Iterator[list[Line]] = ([row[:2] for row in window] for window in rows)
+    else:
+        found = windows(args.input, request, shard, pipeline.engine.draws_by_batch)
+    for window in found:
+        results = pipeline.translate(window, args.nbest or 1, tick, constraints)
+        yield "".join(
+            _nbest_rows(number, best) if args.nbest else f"{best[0].text}\n"
+            for (number, _), best in zip(window, results, strict=True)
+        )
+
+
+def _scores(
+    pipeline: Pipeline, args: argparse.Namespace, request: Request, shard: Shard, tick: Progress
+) -> Iterator[str]:
+    path, of_targets = (
+        args.score_reference,
+        replace(request, roles=(ColumnRole.REFERENCE,), columns=()),
+    )
+    rows = list(filter(None, Reader(path, of_targets).rows()))
+    if any(len(row) > 1 for row in rows):
+        raise DataError(f"{path} has several translations of a line; score one at a time")
+    for window in windows_beside(args.input, request, shard, path, [row[0] for row in rows]):
+        yield "".join(f"{score:.4f}\n" for score in pipeline.score(window, tick))
+
+
+def _vet_files(args: argparse.Namespace) -> None:
+    files = list(filter(None, (args.input, args.constraints, args.score_reference)))
+    if files.count(STANDARD_INPUT) > 1:
+        raise ConfigError("only one file can be standard input; give the sources with --input")
+    for file in files:
+        if not exists(file):
+            raise missing(file)
+
+
+def _refuse_search_options(args: argparse.Namespace) -> None:
+    own = "nbest", "constraints", "split_sentences", "max_len_a", "max_len_b"
+    given = [name for name in own if getattr(args, name) not in (None, False)]
+    given += ["beam"] * (args.beam != Decoding.beam)
+    given += [name for name in FAIRSEQ_OPTIONS if name in args and name not in _OF_SCORING]
+    if given:
+        raise ConfigError(f"--score-reference runs no search, so it takes no {flag(given[0])}")
 
 
 def _shard(args: argparse.Namespace) -> Shard:

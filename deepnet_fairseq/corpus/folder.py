@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 from ..errors import DataError
 from ..files import read_versioned, write_json
 from .subwords import SUBWORD_MODELS, WHOLE_WORDS, SubwordModel
-from .text import normalize, on_one_line
+from .text import normalize, on_one_line, starts_unspaced
 from .words import Splitting, Tokenizer
 
 FORMAT_VERSION = 3
@@ -89,6 +89,11 @@ class Segmenter:
 
     def encode(self, sentence: str) -> str:
         return self._model.encode(self._words.split(normalize(sentence)))
+
+    def encode_phrase(self, phrase: str) -> str:
+        """As it would stand inside a sentence. SentencePiece puts a space before any text."""
+        pieces = self.encode(phrase)
+        return pieces.removeprefix("\u2581") if starts_unspaced(phrase.lstrip()) else pieces
 
     def decode(self, pieces: str) -> str:
         return self._words.join(self._model.decode(pieces))

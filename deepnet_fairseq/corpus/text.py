@@ -27,6 +27,11 @@ def on_one_line(sentence: str) -> str:
     return _LINE_BREAK.sub(" ", sentence).strip()
 
 
+def starts_unspaced(text: str) -> bool:
+    """Whether it begins in a script that has no spaces between words."""
+    return bool(_UNSPACED.match(text))
+
+
 def word_count(sentence: str) -> float:
     """Words between spaces. Without spaces, 1.5 ideographs or 5 letters count as a word."""
     if sentence.isascii() or not _UNSPACED.search(sentence):

@@ -6,11 +6,13 @@ import shutil
 import tempfile
 import threading
 import time
+from collections import deque
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, count, islice, repeat
 from pathlib import Path
 from typing import NamedTuple
 
+from ..corpus.lines import align
 from ..corpus.locations import STANDARD_INPUT, display_name, is_pipe, open_bytes
 from ..corpus.reading.reader import Reader
 from ..corpus.reading.records import Request
@@ -29,6 +31,10 @@ class Shard(NamedTuple):
     number: int = 0
     total: int = 1
 
+    def bounds(self, lines: int) -> tuple[int, int]:
+        """Where it starts and stops among so many lines."""
+        return lines * self.number // self.total, lines * (self.number + 1) // self.total
+
 
 def windows(
     path: Path, request: Request, shard: Shard, draws_by_batch: bool
@@ -41,6 +47,16 @@ def windows(
     lines = _lines(path, request)
     # If random draws depend on the batch, the pipe's timing would keep a seed from repeating them.
     return batched(lines, 1) if draws_by_batch else _as_they_come(lines)
+
+
+def windows_beside(
+    path: Path, request: Request, shard: Shard, other: Path, texts: list[str]
+) -> Iterator[list[tuple[int, str, str]]]:
+    """With each line's own of the `texts` of the file `other`. Their numbers are checked first."""
+    sources = [text for _, text in _lines(path, request)]
+    deque(align([sources, texts], [display_name(path), display_name(other)]), maxlen=0)
+    rows = zip(count(1), sources, chain(texts, repeat("")))
+    return batched(islice(rows, *shard.bounds(len(sources))), WINDOW_LINES)
 
 
 def _lines(path: Path, request: Request) -> Iterator[Line]:
@@ -60,11 +76,10 @@ def _shard_lines(path: Path, request: Request, shard: Shard) -> Iterator[Line]:
     # The second reading gives the same warnings.
     logging.disable(logging.WARNING)
     try:
-        count = sum(1 for _ in _lines(path, request))
+        total = sum(1 for _ in _lines(path, request))
     finally:
         logging.disable(logging.NOTSET)
-    start, stop = (count * edge // shard.total for edge in (shard.number, shard.number + 1))
-    yield from islice(_lines(path, request), start, stop)
+    yield from islice(_lines(path, request), *shard.bounds(total))
 
 
 def _as_they_come(lines: Iterator[Line]) -> Iterator[list[Line]]:

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from ..corpus.folder import MANIFEST, DataFolder
 from ..errors import CheckpointError, ConfigError
-from .engines import CTranslate2Engine, FairseqEngine
+from .ctranslate2_engine import CTranslate2Engine
 from .exported_model import DESCRIPTION, ExportedModel
+from .fairseq_engine import FairseqEngine
 from .huggingface.engine import TransformersEngine
 from .search import Decoding, Engine, Languages
 

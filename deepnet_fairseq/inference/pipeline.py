@@ -4,13 +4,14 @@ import logging
 import math
 import statistics
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from ..corpus.binarize import piece_ids
 from ..corpus.workers import batched
-from ..errors import DeepnetError, is_out_of_memory
+from ..errors import ConfigError, DataError, DeepnetError, is_out_of_memory
 from .locating import StoredModel
 from .paragraphs import Paragraphs
 from .search import Decoding, Hypothesis, Languages, Sentence
@@ -31,6 +32,9 @@ _CUT_SHORT = (
 
 
 Progress = Callable[[], object]
+Result = TypeVar("Result")
+# By a line's number, the words or phrases that its translation must have.
+Constraints = Mapping[int, Sequence[str]]
 
 
 class Translation(NamedTuple):
@@ -70,13 +74,53 @@ class Pipeline:
         self._faults: Counter[str] = Counter()
         self._first_lines: dict[str, int] = {}
 
+    @contextmanager
+    def searching(self, options: dict[str, Any]) -> Iterator[None]:
+        """With these options of the search, until the block ends."""
+        if not options:
+            yield
+            return
+        usual = self.engine, self._decoding, self._batch_size
+        self.engine = self.engine.with_search(decoding := self._decoding.changed(options))
+        self._decoding, self._batch_size = decoding, options.get("batch_size", self._batch_size)
+        try:
+            yield
+        finally:
+            self.engine, self._decoding, self._batch_size = usual
+
+    def score(
+        self, pairs: Sequence[tuple[int, str, str]], on_progress: Progress = lambda: None
+    ) -> list[float]:
+        """Of each numbered source's given translation, as a `Translation` of it would have."""
+        engine, sources, targets = self.engine, [], []
+        for number, source, target in pairs:
+            sources.append(Sentence(self._source_ids(source)))
+            targets.append(piece_ids(engine.target_dictionary, self._target.encode(target)))
+            room = engine.max_target_positions - _RESERVED_POSITIONS
+            if len(sources[-1].ids) > self._longest or len(targets[-1]) > room:
+                raise DataError(f"line {number} is over the model's length limit; split it")
+        lengths = [max(len(s.ids), len(t)) + 1 for s, t in zip(sources, targets, strict=True)]
+
+        def score(rows: list[int]) -> list[float]:
+            return engine.score([sources[row] for row in rows], [targets[row] for row in rows])
+
+        scores = [0.0] * len(pairs)
+        for row, found in self._in_batches(score, dict(enumerate(lengths))):
+            scores[row] = found / math.log(2)
+            on_progress()
+        return scores
+
     def translate(
-        self, lines: Sequence[tuple[int, str]], nbest: int, on_progress: Progress = lambda: None
+        self,
+        lines: Sequence[tuple[int, str]],
+        nbest: int,
+        on_progress: Progress = lambda: None,
+        constraints: Constraints | None = None,
     ) -> Iterator[list[Translation]]:
         """The `nbest` translations of each numbered line, in order."""
         self._decoding.require_nbest(nbest)
         ids = [(number, self._sentences(line)) for number, line in lines]
-        results = zip(lines, ids, self.search(ids, nbest, on_progress), strict=True)
+        results = zip(lines, ids, self.search(ids, nbest, on_progress, constraints), strict=True)
         for (number, line), (_, sentences), found in results:
             self._translated += 1
             lengths = sum(map(len, sentences)), sum(beam[0].length for beam in found.beams)
@@ -88,10 +132,17 @@ class Pipeline:
             yield ranks or [Translation("", 0.0)] * nbest
 
     def search(
-        self, lines: Iterable[tuple[int, list[list[int]]]], nbest: int, on_progress: Progress
+        self,
+        lines: Iterable[tuple[int, list[list[int]]]],
+        nbest: int,
+        on_progress: Progress,
+        constraints: Constraints | None = None,
     ) -> Iterator[Found]:
         """As `translate`, from each sentence's ids to pieces. All are batched by length."""
-        parts_of_lines = [self._parts(sentences, number) for number, sentences in lines]
+        parts_of_lines = [
+            self._constrained(self._parts(sentences, number), number, constraints or {})
+            for number, sentences in lines
+        ]
         parts = [part for parts in parts_of_lines for part in parts]
         found: list[list[Hypothesis]] = [[] for _ in parts]
         for index, hypotheses in self._generate(parts):
@@ -117,7 +168,27 @@ class Pipeline:
 
     def _sentences(self, line: str) -> list[list[int]]:
         texts = self._paragraphs.split(line) if self._decoding.split_sentences else [line]
-        return [piece_ids(self.engine.source_dictionary, self._source.encode(t)) for t in texts]
+        return list(map(self._source_ids, texts))
+
+    def _source_ids(self, text: str) -> list[int]:
+        return piece_ids(self.engine.source_dictionary, self._source.encode(text))
+
+    def _constrained(
+        self, parts: list[Sentence], number: int, given: Constraints
+    ) -> list[Sentence]:
+        symbols, encode = self.engine.target_dictionary, self._target.encode_phrase
+        phrases = {t: ids for t in given.get(number, ()) if (ids := piece_ids(symbols, encode(t)))}
+        if not phrases:
+            return parts
+        if not self.engine.takes_constraints:
+            raise ConfigError("--constraints is for checkpoints, and not for an export")
+        if len(parts) != 1:
+            state = f"is translated in {len(parts)} parts" if parts else "is empty"
+            raise DataError(f"line {number} {state}, so it can't have constraints")
+        for text, ids in phrases.items():
+            if symbols.unk() in ids:
+                raise DataError(f"line {number}: the model's vocabulary can't spell {text!r}")
+        return [parts[0]._replace(constraints=tuple(phrases.values()))]
 
     def _joined(self, parts: tuple[Hypothesis, ...]) -> Translation:
         texts = [self._target.decode(part.pieces) for part in parts]
@@ -135,18 +206,38 @@ class Pipeline:
         return [Sentence(part, (self._earlier + number, i)) for i, part in enumerate(parts)]
 
     def _generate(self, parts: list[Sentence]) -> Iterator[tuple[int, list[Hypothesis]]]:
-        lengths = [len(part.ids) + 1 for part in parts]
-        waiting = deque(sorted(range(len(parts)), key=lengths.__getitem__))
+        def translate(rows: list[int]) -> list[list[Hypothesis]]:
+            return self.engine.translate([parts[row] for row in rows])
+
+        # Constraints take another search, which other lines must not share.
+        for wanted in (False, True):
+            own = (
+                (row, part) for row, part in enumerate(parts) if bool(part.constraints) == wanted
+            )
+            yield from self._in_batches(translate, {row: len(part.ids) + 1 for row, part in own})
+
+    def _in_batches(
+        self, compute: Callable[[list[int]], list[Result]], lengths: dict[int, int]
+    ) -> Iterator[tuple[int, Result]]:
+        """Each of the rows in `lengths`, with its result. Rows of like lengths go together."""
+        waiting = deque(sorted(lengths, key=lengths.__getitem__))
         while waiting:
             batch = self._next_batch(waiting, lengths)
-            translations = self._attempt([parts[index] for index in batch])
-            if translations is None:
+            try:
+                results = compute(batch)
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+                results = None
+            # Only outside the handler are the failed attempt's tensors released.
+            if results is None:
+                self._halve_batches(len(batch), lengths[batch[-1]])
                 self.engine.free_memory()
                 waiting.extendleft(reversed(batch))
             else:
-                yield from zip(batch, translations, strict=True)
+                yield from zip(batch, results, strict=True)
 
-    def _next_batch(self, waiting: deque[int], lengths: list[int]) -> list[int]:
+    def _next_batch(self, waiting: deque[int], lengths: dict[int, int]) -> list[int]:
         """Takes at least one of the indices, which are in order of rising length."""
         batch = [waiting.popleft()]
         while waiting:
@@ -157,25 +248,18 @@ class Pipeline:
             batch.append(waiting.popleft())
         return batch
 
-    def _attempt(self, batch: list[Sentence]) -> list[list[Hypothesis]] | None:
-        """None if memory ran out, which halves this batch and all later ones."""
-        try:
-            return self.engine.translate(batch)
-        except (RuntimeError, MemoryError) as error:
-            if not is_out_of_memory(error):
-                raise
-        length = len(batch[-1].ids) + 1
-        if len(batch) == 1:
+    def _halve_batches(self, rows: int, length: int) -> None:
+        """After a batch of this size has run out of memory."""
+        if rows == 1:
             raise DeepnetError(
                 f"one sentence of {length} tokens doesn't fit in memory; lower --beam or the "
                 "length cap, or use --precision bfloat16"
             )
-        self._batch_size = max(1, int(_load(len(batch), length) / 2))
+        self._batch_size = max(1, int(_load(rows, length) / 2))
         logger.warning(
-            f"{len(batch)} sentences of up to {length} tokens ran out of memory; going on with "
+            f"{rows} sentences of up to {length} tokens ran out of memory; going on with "
             f"batches of half that size, as under --batch-size {self._batch_size}"
         )
-        return None
 
 
 def _load(rows: int, length: int) -> float:

@@ -1,8 +1,9 @@
 """What a search is asked for and gives back, whichever engine runs it."""
 
+import copy
 import logging
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -30,6 +31,10 @@ FAIRSEQ_OPTIONS: dict[str, type] = {
     }.items()
     for name in names.split()
 }
+# What one call can change, as the rest is settled when a model is opened.
+_OWN_SEARCH = "beam lenpen batch_size max_tokens max_len_a max_len_b split_sentences"
+_OF_THE_MODEL = """seed fp16 model_overrides retain_dropout retain_dropout_modules precision cpu
+    already_tokenized source_lang target_lang user_dir"""
 # Options that mean something only beside another. fairseq refuses the first two alone.
 _NEEDS = {"sampling_topk": "sampling", "sampling_topp": "sampling"}
 _IDLE_WITHOUT = {
@@ -95,6 +100,19 @@ class Decoding:
             if kind is float and not _is_finite(value) and (name, value) != ("unkpen", math.inf):
                 raise ConfigError(f"{name} must be a finite number, not {value!r}")
 
+    def changed(self, options: dict[str, Any]) -> "Decoding":
+        """With these options of the search, under a `Translator`'s names."""
+        for name in sorted(options.keys() & _OF_THE_MODEL.split()):
+            raise ConfigError(f"{name} can't change for one call; give it to the Translator")
+        own = {name: value for name, value in options.items() if name in _OWN_SEARCH.split()}
+        others = self.fairseq_options | {n: v for n, v in options.items() if n not in own}
+        return replace(self, **own, fairseq_options=without_unset(others))
+
+    @property
+    def penalty(self) -> float:
+        """A score is divided by its length to this power."""
+        return 0.0 if self.fairseq_options.get("unnormalized") else self.lenpen
+
     def require_nbest(self, count: int) -> None:
         """Refuse a number of translations that this search can't give for each line."""
         if count < 1:
@@ -110,6 +128,11 @@ class Decoding:
         return max(1, int((self.max_len_a or 0) * source_length + fixed))
 
 
+def without_unset(options: dict[str, Any]) -> dict[str, Any]:
+    """An engine takes a switch's presence for its being on."""
+    return {name: value for name, value in options.items() if value is not False}
+
+
 def _is_finite(value: Any) -> bool:
     return isinstance(value, Real) and math.isfinite(value)
 
@@ -120,6 +143,8 @@ class Sentence(NamedTuple):
     ids: list[int]
     # Its line in the input and its part of that line, which seed its samples.
     place: tuple[int, int] = (0, 0)
+    # The target's ids of each phrase that its translation must have.
+    constraints: tuple[list[int], ...] = ()
 
 
 class Hypothesis(NamedTuple):
@@ -138,10 +163,32 @@ class Engine:
     decoding: Decoding
     languages: tuple[str, str]
     source_dictionary: Dictionary
+    target_dictionary: Dictionary
     max_source_positions: int
     max_target_positions: int
     # Whether its random draws depend on which sentences share a batch.
     draws_by_batch = False
+    takes_constraints = False
+
+    def with_search(self, decoding: Decoding) -> "Engine":
+        """Another engine on the same model."""
+        other = copy.copy(self)
+        other._set_search(decoding)
+        return other
+
+    def _set_search(self, decoding: Decoding) -> None:
+        raise NotImplementedError
+
+    def score(self, sentences: list[Sentence], targets: list[list[int]]) -> list[float]:
+        """What a `Hypothesis` of each sentence would score, if it had these ids."""
+        found = self._log_probabilities(sentences, targets)
+        return [sum(tokens) / len(tokens) ** self.decoding.penalty for tokens in found]
+
+    def _log_probabilities(
+        self, sentences: list[Sentence], targets: list[list[int]]
+    ) -> list[list[float]]:
+        """Of each target's language tag if it has one, its tokens and its end."""
+        raise NotImplementedError
 
     def length_cap(self, sentence: Sentence) -> int:
         """The most tokens that this sentence's translation may have."""

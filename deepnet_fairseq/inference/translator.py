@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Sequence
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from ..errors import ConfigError, DataError
 from ..models.user_code import load_user_dir
 from .locating import locate
 from .pipeline import Pipeline, Translation
-from .search import Decoding
+from .search import Decoding, without_unset
 
 # Text that was decoded with errors="surrogateescape" has these, and no tokeniser takes them.
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -58,10 +59,7 @@ class Translator:
             max_len_a=max_len_a,
             max_len_b=max_len_b,
             precision=precision,
-            # An engine takes a switch's presence for its being on.
-            fairseq_options={
-                n: value for n, value in fairseq_options.items() if value is not False
-            },
+            fairseq_options=without_unset(fairseq_options),
         )
         if user_dir is not None:
             load_user_dir(Path(user_dir))
@@ -78,20 +76,66 @@ class Translator:
         """The source's and the target's."""
         return self._pipeline.engine.languages
 
-    def translate(self, sentences: Iterable[str]) -> list[str]:
-        """One translation for each sentence, in order. An empty sentence gives an empty one."""
-        return [best.text for (best,) in self.nbest(sentences, 1)]
+    def translate(
+        self,
+        sentences: Iterable[str],
+        *,
+        constraints: Iterable[Iterable[str]] | None = None,
+        **search: Any,
+    ) -> list[str]:
+        """One translation for each sentence, in order. An empty sentence gives an empty one.
 
-    def nbest(self, sentences: Iterable[str], n: int) -> list[list[Translation]]:
+        `constraints` has, for each sentence, the words or phrases that its translation must have.
+        The other arguments, such as `beam`, replace the constructor's for this call.
+        """
+        return [
+            best.text for (best,) in self.nbest(sentences, 1, constraints=constraints, **search)
+        ]
+
+    def nbest(
+        self,
+        sentences: Iterable[str],
+        n: int,
+        *,
+        constraints: Iterable[Iterable[str]] | None = None,
+        **search: Any,
+    ) -> list[list[Translation]]:
         """Each sentence's `n` best translations, best first, as pairs of `text` and `score`."""
-        if isinstance(sentences, str):
-            raise TypeError("give a list of sentences, as in translate([sentence])")
-        lines = list(enumerate(sentences, 1))
-        for number, line in lines:
-            if not isinstance(line, str):
-                raise TypeError(f"sentence {number} is a {type(line).__name__}, and not a str")
-            if found := _SURROGATE.search(line):
-                raise DataError(f"sentence {number} has {found[0]!a}, which is half of a character")
-        results = list(self._pipeline.translate(lines, n))
+        lines, phrases = list(enumerate(_texts(sentences, "sentence"), 1)), {}
+        if constraints is not None:
+            phrases = {i: _texts(own, "constraint") for i, own in enumerate(constraints, 1)}
+            _require_one_each(len(lines), len(phrases), "lists of constraints")
+        with self._pipeline.searching(search):
+            results = list(self._pipeline.translate(lines, n, constraints=phrases))
         self._pipeline.end_input()
         return results
+
+    def score(
+        self, sentences: Iterable[str], translations: Iterable[str], *, lenpen: float | None = None
+    ) -> list[float]:
+        """The score of each sentence's given translation, as `nbest` would give it.
+
+        With `lenpen=0` that is log2 of the translation's probability.
+        """
+        sources, targets = _texts(sentences, "sentence"), _texts(translations, "translation")
+        _require_one_each(len(sources), len(targets), "translations")
+        options = {} if lenpen is None else {"lenpen": lenpen, "unnormalized": False}
+        with self._pipeline.searching(options):
+            return self._pipeline.score(list(zip(count(1), sources, targets)))
+
+
+def _texts(given: Iterable[str], kind: str) -> list[str]:
+    if isinstance(given, str):
+        raise TypeError(f"give a list of {kind}s, as in [{kind}]")
+    texts = list(given)
+    for number, text in enumerate(texts, 1):
+        if not isinstance(text, str):
+            raise TypeError(f"{kind} {number} is a {type(text).__name__}, and not a str")
+        if found := _SURROGATE.search(text):
+            raise DataError(f"{kind} {number} has {found[0]!a}, which is half of a character")
+    return texts
+
+
+def _require_one_each(sentences: int, given: int, kind: str) -> None:
+    if sentences != given:
+        raise DataError(f"there are {sentences} sentences, and {given} {kind}")

@@ -20,6 +20,8 @@ logger = logging.getLogger(__name__)
 
 _NAMED_SET = re.compile(r"([\w-]+)=(.*)", re.DOTALL)
 _ARCHIVE = re.compile(r"(.*\.(zip|tar|tgz|tar\.gz))/")
+_OF_ONE_FILE = """--input --columns --hyp-columns --num-shards --shard-id --score-reference
+    --constraints"""
 # Flags of fairseq-generate that GENERATE_FLAGS may hold, and `deepnet translate` doesn't need.
 _WITHOUT_EFFECT = """--quiet --nbest --num-workers --log-format --log-interval --no-progress-bar
     --scoring --sacrebleu --print-alignment --remove-bpe --post-process --tokenizer
@@ -42,7 +44,7 @@ def vet_flags(settings: Settings, extra: Command) -> None:
         if flag in ("--max-tokens", "--batch-size", "--distributed-world-size"):
             logger.warning(f"with {flag}, an update may not have TOKENS_PER_UPDATE tokens")
     for flag in sorted(flag_names([*settings.generate_flags, *settings.score_flags])):
-        if flag in ("--input", "--columns", "--hyp-columns", "--num-shards", "--shard-id"):
+        if flag in _OF_ONE_FILE.split():
             raise ConfigError(
                 f"a recipe translates and scores its whole sets, so it takes no {flag}"
             )

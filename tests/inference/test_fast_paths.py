@@ -10,7 +10,7 @@ from support.commands import refusal, run
 from support.models import DISTINCT_VARIANTS, MODERN_VARIANTS, batch, build, dictionary, perturbed
 
 from deepnet_fairseq.errors import ConfigError
-from deepnet_fairseq.inference.engines import CTranslate2Engine
+from deepnet_fairseq.inference.ctranslate2_engine import CTranslate2Engine
 from deepnet_fairseq.inference.precision import require_precision, set_precision
 from deepnet_fairseq.inference.search import Sentence
 from deepnet_fairseq.inference.shortlist import shorten

@@ -5,6 +5,9 @@ from support.commands import generate, refusal, run, tagged, train
 from support.corpus import lines, pairs, write_pair
 from support.methods import write_hungry_method
 
+from deepnet_fairseq import Translator
+from deepnet_fairseq.corpus.folder import DataFolder
+
 
 @pytest.fixture(scope="module")
 def translate(data, trained):
@@ -107,10 +110,20 @@ def test_a_multilingual_model_takes_its_languages(tmp_path):
     assert german.endswith(".\n") and chinese.endswith("。\n") and "__" not in german + chinese
     assert "translates en-de, en-zh; choose one" in refusal(*command)
 
+    translator = Translator(command[1], data, target_lang="zh")
+    ((_, score),) = translator.nbest(["two six."], 1)[0]
+    with pytest.raises(ValueError, match="for a multilingual model"):
+        translator.translate(["two six."], constraints=[["zwei"]])
+    segmenter = DataFolder.open(data).segmenter("zh")
+    assert [segmenter.encode_phrase(t).startswith("▁") for t in ("二六", "two")] == [False, True]
+
     for kind in ("fairseq", "ctranslate2"):
         run("deepnet export", *command[1:], f"--format {kind} --out", tmp_path / kind)
     for exported in ((tmp_path / "fairseq", "--data", data), (tmp_path / "ctranslate2",)):
         assert run("deepnet translate", *exported, "-t zh", stdin="two six.").stdout == chinese
+    for model in ((command[1], data), (tmp_path / "ctranslate2",)):
+        translator = Translator(*model, target_lang="zh")
+        assert translator.score(["two six."], [chinese]) == pytest.approx([score], abs=1e-4)
     assert "source gain" in run("deepnet check", *command[1:]).stdout
 
 

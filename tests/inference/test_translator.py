@@ -116,7 +116,9 @@ def test_the_manuals_example_runs_from_a_cold_start(data, last, tmp_path):
     (tmp_path / "average.pt").symlink_to(last)
     page = (ROOT / "docs/translating.md").read_text()
     code = re.search(r"```python\n(from deepnet_fairseq import Translator.*?)```", page, re.S)[1]
-    (tmp_path / "example.py").write_text(code.replace("A dog runs.", SOURCES[0]))
+    (tmp_path / "example.py").write_text(
+        code.replace("A dog runs.", SOURCES[0]).replace("Hund", "acht")
+    )
     assert TARGETS[0] in run_fresh(Path(sys.executable), "example.py", cwd=tmp_path).stdout
 
 

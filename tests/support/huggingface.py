@@ -9,7 +9,7 @@ import pytest
 from deepnet_fairseq.corpus.binarize import piece_ids
 from deepnet_fairseq.corpus.folder import DataFolder
 from deepnet_fairseq.export.exporter import Exporter
-from deepnet_fairseq.inference.engines import FairseqEngine
+from deepnet_fairseq.inference.fairseq_engine import FairseqEngine
 from deepnet_fairseq.inference.huggingface.engine import TransformersEngine
 from deepnet_fairseq.inference.search import Decoding, Sentence
 

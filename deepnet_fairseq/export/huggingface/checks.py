@@ -17,7 +17,7 @@ from ...corpus.binarize import piece_ids
 from ...corpus.folder import DataFolder
 from ...corpus.workers import batched
 from ...errors import MismatchError
-from ...inference.engines import FairseqEngine
+from ...inference.fairseq_engine import FairseqEngine
 from ...inference.huggingface.labels import IGNORED
 from ...inference.sample import Sample
 from ...inference.search import Decoding, Sentence

@@ -24,11 +24,9 @@ class TransformersEngine(ExportEngine):
 
     def __init__(self, folder: DataFolder, asked: Languages, decoding: Decoding) -> None:
         super().__init__(folder, asked, decoding)
-        for name in sorted(decoding.fairseq_options.keys() - _OPTIONS.keys()):
-            raise ConfigError(f"{flag(name)} is for checkpoints, and not for a Hugging Face export")
+        self._set_search(decoding)
         if decoding.precision not in (None, "float32"):
             raise ConfigError(f"--precision {decoding.precision} is not for a Hugging Face export")
-        self._options = _OPTIONS | decoding.fairseq_options
         require_transformers()
         from safetensors import SafetensorError
 
@@ -43,16 +41,40 @@ class TransformersEngine(ExportEngine):
             [ids[tag] for tag in tags] for ids, tags in zip(vocabularies, self.tags, strict=True)
         )
 
+    def _set_search(self, decoding: Decoding) -> None:
+        for name in sorted(decoding.fairseq_options.keys() - _OPTIONS.keys()):
+            raise ConfigError(f"{flag(name)} is for checkpoints, and not for a Hugging Face export")
+        self.decoding, self._options = decoding, _OPTIONS | decoding.fairseq_options
+
+    def _padded(self, rows: list[list[int]]) -> Tensor:
+        """Each ended as a sentence is, to (rows, length)."""
+        symbols = self.target_dictionary
+        ended = [torch.tensor([*row, symbols.eos()]) for row in rows]
+        return pad_sequence(ended, True, symbols.pad()).to(self._model.device)
+
+    def _token_scores(self, sources: Tensor, targets: Tensor) -> Tensor:
+        """(rows, source) and (rows, 1 + target) tokens to log probabilities, (rows, target)."""
+        mask = sources.ne(self.target_dictionary.pad()).long()
+        logits = self._model(sources, mask, targets[:, :-1], use_cache=False).logits
+        return logits.log_softmax(2).gather(2, targets[:, 1:, None]).squeeze(2)
+
+    @torch.no_grad()
+    def _log_probabilities(
+        self, sentences: list[Sentence], targets: list[list[int]]
+    ) -> list[list[float]]:
+        start = [self.target_dictionary.eos(), *self._target_tags]
+        sources = self._padded([self._source_tags + sentence.ids for sentence in sentences])
+        scores = self._token_scores(sources, self._padded([start + ids for ids in targets]))
+        pairs = zip(scores.tolist(), targets, strict=True)
+        return [row[: len(start) + len(ids)] for row, ids in pairs]
+
     @torch.no_grad()
     def _search(self, sentences: list[Sentence], cap: int) -> list[list[Hypothesis]]:
-        pad, eos, beam = (
-            self.target_dictionary.pad(),
-            self.target_dictionary.eos(),
-            self.decoding.beam,
+        pad, beam = self.target_dictionary.pad(), self.decoding.beam
+        sources = self._padded([self._source_tags + sentence.ids for sentence in sentences])
+        options = (
+            {"early_stopping": True, "length_penalty": self.decoding.penalty} if beam > 1 else {}
         )
-        rows = [torch.tensor([*self._source_tags, *sentence.ids, eos]) for sentence in sentences]
-        sources = pad_sequence(rows, batch_first=True, padding_value=pad).to(self._model.device)
-        options = {"early_stopping": True, "length_penalty": self._penalty} if beam > 1 else {}
         found = self._model.generate(
             sources,
             attention_mask=sources.ne(pad).long(),
@@ -63,10 +85,6 @@ class TransformersEngine(ExportEngine):
             **options,
         )
         return list(map(self._hypotheses, sources, found.split(beam)))
-
-    @property
-    def _penalty(self) -> float:
-        return 0.0 if self._options["unnormalized"] else self.decoding.lenpen
 
     def _constrained(self, cap: int, tokens: Tensor, scores: Tensor) -> Tensor:
         """Log probabilities, (rows, vocabulary), after the (rows, 1 + step) `tokens`.
@@ -93,8 +111,7 @@ class TransformersEngine(ExportEngine):
         sources = source[source.ne(symbols.pad())].expand(len(beam), -1)
         beam = beam[:, beam.ne(symbols.pad()).any(0)]
         written = beam[:, 1:]
-        logits = self._model(sources, decoder_input_ids=beam[:, :-1], use_cache=False).logits
-        scores = logits.log_softmax(2).gather(2, written[..., None]).squeeze(2)
+        scores = self._token_scores(sources, beam)
         scores[written.eq(symbols.unk())] -= self._options["unkpen"]
         hypotheses = []
         for row, own in zip(written, scores, strict=True):
@@ -104,7 +121,7 @@ class TransformersEngine(ExportEngine):
             if tokens:
                 # The dictionary's file lacks the tags, which come after its symbols.
                 pieces = symbols.string([token for token in tokens if token < len(symbols)])
-                score = own[is_real].sum().item() / len(tokens) ** self._penalty
+                score = own[is_real].sum().item() / len(tokens) ** self.decoding.penalty
                 hypotheses.append(Hypothesis(pieces, score, len(tokens) - 1))
         return hypotheses
 
