@@ -12,8 +12,9 @@ from torch import Tensor
 
 from ..corpus.folder import DataFolder
 from ..errors import ConfigError, DataError
+from ..models.config import DeepTransformerConfig
 from .composing import as_saved, configuration, setup_task
-from .fingerprint import NO_TAGS, Fingerprint, language_pairs, task_options
+from .fingerprint import NO_TAGS, SIDES, Fingerprint, language_pairs, task_options
 from .matching import require_for_inference, require_size
 from .opening import Checkpoint
 from .storage import naming_failures
@@ -27,16 +28,23 @@ _TABLES = {
 }
 # Those of the multilingual recipes.
 _USUAL_TAGS = "--encoder-langtok tgt --decoder-langtok"
+_USUAL_LIMIT = DeepTransformerConfig.max_source_positions
 # BPE's mark on a piece that its word goes on after.
 _GOES_ON = "@@"
+# Of a table's spread. It keeps tokens that are spelt alike from tying in every search.
+_NOISE = 0.01
+
+# A token keeps one known row, or starts as the mean of several. _MEAN is that of all rows.
+Start = int | list[int]
+_MEAN = -1
 
 
 class Move(NamedTuple):
-    """From the folder `old` to `new`. `directions` are like "en-de", and by default the model's."""
+    """From the folder `old` to `new`. `directions` are like "en-de", or none for the model's."""
 
     old: Path
     new: Path
-    directions: list[str] | None = None
+    directions: list[str]
 
     @property
     def files(self) -> list[Path]:
@@ -58,7 +66,7 @@ def extend(state: dict[str, Any], path: Path, move: Move) -> None:
     sides = [side for side, keys in _TABLES.items() if keys[0] in weights]
     if len(sides) == 2:
         directions = move.directions or saved.directions(move.old) or old.manifest.directions
-        flags = _task_flags(before, new, directions)
+        flags = _task_flags(before, new, directions) + _length_flags(before)
         cfg = configuration(["--arch", "transformer", *flags.split()], move.new)
         after = setup_task(cfg)
         logger.info(f"the task's flags on {move.new} are {flags}")
@@ -106,28 +114,33 @@ def _task_flags(before: Any, folder: DataFolder, directions: list[str]) -> str:
     return flags if (tags := Fingerprint.of_task(before).tags) == NO_TAGS else f"{flags} {tags}"
 
 
+def _length_flags(task: Any) -> str:
+    limits = zip(SIDES, task.max_positions(), strict=True)
+    return "".join(f" --max-{side}-positions {n}" for side, n in limits if n != _USUAL_LIMIT)
+
+
 def _tags(task: Any) -> list[str]:
     return [get_lang_tok(code, task.args.lang_tok_style) for code in getattr(task, "langs", ())]
 
 
 def _starts(
     known: Dictionary, wanted: Dictionary, known_tags: list[str], tags: list[str]
-) -> list[list[int]]:
-    """For each token of `wanted`, the tokens of `known` whose mean it starts as, if any."""
-    starts = []
+) -> list[Start]:
+    starts: list[Start] = []
     for index, symbol in enumerate(wanted.symbols):
         # Under #fairseq:overwrite a symbol has several ids, which keep their places.
         if index < len(known) and known[index] == symbol:
-            starts.append([index])
+            starts.append(index)
+        elif symbol in known:
+            starts.append(known.index(symbol))
         else:
-            is_new_tag = symbol in tags and symbol not in known
-            parts = known_tags if is_new_tag else spelling(symbol, known)
-            starts.append([known.index(part) for part in parts if part in known])
+            parts = known_tags if symbol in tags else spelling(symbol, known)
+            starts.append([known.index(p) if p in known else _MEAN for p in parts] or [_MEAN])
     return starts
 
 
 def spelling(piece: str, known: Dictionary) -> Iterator[str]:
-    """The longest known pieces that make up `piece`, from the left, without unknown letters."""
+    """The longest known pieces that make up `piece`, from the left, and its unknown letters."""
     text = piece.removesuffix(_GOES_ON)
     ending = piece[len(text) :]
     while text:
@@ -136,13 +149,19 @@ def spelling(piece: str, known: Dictionary) -> Iterator[str]:
             for end in range(len(text), 0, -1)
             for mark in ([ending] if end == len(text) else [_GOES_ON, ""])
         )
-        part, end = next(((p, end) for p, end in parts if p in known), (None, 1))
-        if part is not None:
-            yield part
+        part, end = next(((p, end) for p, end in parts if p in known), (text[0], 1))
+        yield part
         text = text[end:]
 
 
-def _rows(table: Tensor, starts: list[list[int]]) -> Tensor:
-    """A mean's logit is the mean of its tokens' logits, so no new token is the likeliest."""
-    mean = table.mean(0)
-    return torch.stack([table[own].mean(0) if own else mean for own in starts])
+def _rows(table: Tensor, starts: list[Start]) -> Tensor:
+    """A mean's logit is the mean of its tokens' logits, so a new token doesn't outbid them."""
+    rows, noise = torch.cat([table, table.mean(0, keepdim=True)]), _NOISE * table.std()
+    # The same draws for each table, so that tied ones that were saved apart stay equal.
+    draws = torch.Generator().manual_seed(1)
+
+    def new_row(parts: list[int]) -> Tensor:
+        return rows[parts].mean(0) + noise * torch.randn(table.shape[1:], generator=draws)
+
+    made = [rows[start] if isinstance(start, int) else new_row(start) for start in starts]
+    return torch.stack(made).to(table.dtype)

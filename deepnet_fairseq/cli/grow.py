@@ -64,5 +64,5 @@ def _move(args: argparse.Namespace) -> Move | None:
         return None
     if not (args.data and args.new_data):
         raise ConfigError("another vocabulary needs both --data and --new-data")
-    directions = args.lang_pairs and args.lang_pairs.replace(",", " ").split()
+    directions = [*dict.fromkeys((args.lang_pairs or "").replace(",", " ").split())]
     return Move(args.data, args.new_data, directions)

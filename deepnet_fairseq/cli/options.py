@@ -64,7 +64,7 @@ def columns(text: str) -> tuple[str | int, ...]:
 def column(text: str) -> tuple[str | int, ...]:
     """As `columns`, for a command that reads one."""
     if len(given := columns(text)) > 1:
-        raise argparse.ArgumentTypeError(f"{text} is {len(given)} columns; give only the source's")
+        raise argparse.ArgumentTypeError(f"{text} is {len(given)} columns; give only one")
     return given
 
 

@@ -52,6 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="in any format that `deepnet prepare` reads; default: standard input",
     )
     add("--columns", type=column, default=(), help="a table's source, by name or number from 1")
+    add("--reference-column", type=column, default=(), help="the same for --score-reference")
     add("--num-shards", type=positive, metavar="N", help="cut the input into N runs of lines")
     add("--shard-id", type=int, metavar="K", help="translate only the one numbered K, from 0")
     add_encoding(group)
@@ -65,6 +66,8 @@ def run(args: argparse.Namespace) -> None:
     options |= {name: getattr(args, name) for name in ("already_tokenized", "split_sentences")}
     if args.score_reference:
         _refuse_search_options(args)
+    elif args.reference_column:
+        raise ConfigError("--reference-column needs --score-reference")
     # The pipeline takes numbered lines, so a shard samples and warns as the whole input would.
     pipeline = Translator(args.checkpoints, args.data, **options)._pipeline
     languages = pipeline.engine.languages
@@ -86,6 +89,9 @@ def _translations(
     if args.constraints:
         texts = list(read_lines(args.constraints, args.encoding))
         constraints = {number: text.split("\t") for number, text in enumerate(texts, 1)}
+        # Refused now, and not after hours of earlier lines.
+        for number, phrases in constraints.items():
+            pipeline.phrase_ids(phrases, number)
         rows = windows_beside(args.input, request, shard, args.constraints, texts)
         found: Iterator[list[Line]] = ([row[:2] for row in window] for window in rows)
     else:
@@ -101,13 +107,13 @@ def _translations(
 def _scores(
     pipeline: Pipeline, args: argparse.Namespace, request: Request, shard: Shard, tick: Progress
 ) -> Iterator[str]:
-    path, of_targets = (
-        args.score_reference,
-        replace(request, roles=(ColumnRole.REFERENCE,), columns=()),
+    path, columns = args.score_reference, args.reference_column
+    of_targets = replace(
+        request, roles=(ColumnRole.REFERENCE,), columns=columns, flag="--reference-column"
     )
     rows = list(filter(None, Reader(path, of_targets).rows()))
     if any(len(row) > 1 for row in rows):
-        raise DataError(f"{path} has several translations of a line; score one at a time")
+        raise DataError(f"{path} has several translations of a line; give --reference-column")
     for window in windows_beside(args.input, request, shard, path, [row[0] for row in rows]):
         yield "".join(f"{score:.4f}\n" for score in pipeline.score(window, tick))
 
@@ -122,9 +128,9 @@ def _vet_files(args: argparse.Namespace) -> None:
 
 
 def _refuse_search_options(args: argparse.Namespace) -> None:
-    own = "nbest", "constraints", "split_sentences", "max_len_a", "max_len_b"
-    given = [name for name in own if getattr(args, name) not in (None, False)]
-    given += ["beam"] * (args.beam != Decoding.beam)
+    usual: dict[str, object] = dict.fromkeys(("nbest", "constraints", "max_len_a", "max_len_b"))
+    usual |= {"split_sentences": False, "beam": Decoding.beam}
+    given = [name for name, value in usual.items() if getattr(args, name) != value]
     given += [name for name in FAIRSEQ_OPTIONS if name in args and name not in _OF_SCORING]
     if given:
         raise ConfigError(f"--score-reference runs no search, so it takes no {flag(given[0])}")

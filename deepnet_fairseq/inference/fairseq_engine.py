@@ -122,6 +122,8 @@ class FairseqEngine(Engine):
         """Lexically constrained beam search (Post and Vilar 2018), in any order."""
         if type(plain := self._generator.search) is not BeamSearch:
             raise ConfigError("--constraints goes only with plain beam search")
+        if self._generator.repeat_ngram_blocker is not None:
+            raise ConfigError("--no-repeat-ngram-size could forbid what --constraints asks for")
         if hasattr(self._task, "data_manager"):
             raise ConfigError("fairseq has no --constraints for a multilingual model")
         phrases = [sentences[row].constraints for row in sample["id"].tolist()]

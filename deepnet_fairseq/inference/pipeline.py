@@ -29,6 +29,7 @@ _CUT_SHORT = (
     "are far too short for their lines of several sentences, first line {}; add --split-sentences, "
     "or split_sentences=True in Python"
 )
+_UNSCORED = "or their sources are over the model's length limit and score nan, first line {}"
 
 
 Progress = Callable[[], object]
@@ -92,20 +93,22 @@ class Pipeline:
         self, pairs: Sequence[tuple[int, str, str]], on_progress: Progress = lambda: None
     ) -> list[float]:
         """Of each numbered source's given translation, as a `Translation` of it would have."""
-        engine, sources, targets = self.engine, [], []
-        for number, source, target in pairs:
-            sources.append(Sentence(self._source_ids(source)))
+        engine, sources, targets, lengths = self.engine, [], [], {}
+        room = engine.max_target_positions - _RESERVED_POSITIONS
+        for row, (number, source, target) in enumerate(pairs):
+            sources.append(Sentence(ids := self._source_ids(source)))
             targets.append(piece_ids(engine.target_dictionary, self._target.encode(target)))
-            room = engine.max_target_positions - _RESERVED_POSITIONS
-            if len(sources[-1].ids) > self._longest or len(targets[-1]) > room:
-                raise DataError(f"line {number} is over the model's length limit; split it")
-        lengths = [max(len(s.ids), len(t)) + 1 for s, t in zip(sources, targets, strict=True)]
+            if len(ids) > self._longest or len(targets[row]) > room:
+                self._note(_UNSCORED, number)
+            else:
+                lengths[row] = max(len(ids), len(targets[row])) + 1
+        self._translated += len(pairs)
 
         def score(rows: list[int]) -> list[float]:
             return engine.score([sources[row] for row in rows], [targets[row] for row in rows])
 
-        scores = [0.0] * len(pairs)
-        for row, found in self._in_batches(score, dict(enumerate(lengths))):
+        scores = [math.nan] * len(pairs)
+        for row, found in self._in_batches(score, lengths):
             scores[row] = found / math.log(2)
             on_progress()
         return scores
@@ -173,22 +176,26 @@ class Pipeline:
     def _source_ids(self, text: str) -> list[int]:
         return piece_ids(self.engine.source_dictionary, self._source.encode(text))
 
-    def _constrained(
-        self, parts: list[Sentence], number: int, given: Constraints
-    ) -> list[Sentence]:
+    def phrase_ids(self, texts: Sequence[str], number: int) -> tuple[list[int], ...]:
+        """Of the constraints of the line `number`, without blank ones."""
         symbols, encode = self.engine.target_dictionary, self._target.encode_phrase
-        phrases = {t: ids for t in given.get(number, ()) if (ids := piece_ids(symbols, encode(t)))}
-        if not phrases:
-            return parts
-        if not self.engine.takes_constraints:
+        phrases = {text: ids for text in texts if (ids := piece_ids(symbols, encode(text)))}
+        if phrases and not self.engine.takes_constraints:
             raise ConfigError("--constraints is for checkpoints, and not for an export")
-        if len(parts) != 1:
-            state = f"is translated in {len(parts)} parts" if parts else "is empty"
-            raise DataError(f"line {number} {state}, so it can't have constraints")
         for text, ids in phrases.items():
             if symbols.unk() in ids:
                 raise DataError(f"line {number}: the model's vocabulary can't spell {text!r}")
-        return [parts[0]._replace(constraints=tuple(phrases.values()))]
+        return tuple(phrases.values())
+
+    def _constrained(
+        self, parts: list[Sentence], number: int, given: Constraints
+    ) -> list[Sentence]:
+        if not (phrases := self.phrase_ids(given.get(number, ()), number)):
+            return parts
+        if len(parts) != 1:
+            state = f"is translated in {len(parts)} parts" if parts else "is empty"
+            raise DataError(f"line {number} {state}, so it can't have constraints")
+        return [parts[0]._replace(constraints=phrases)]
 
     def _joined(self, parts: tuple[Hypothesis, ...]) -> Translation:
         texts = [self._target.decode(part.pieces) for part in parts]

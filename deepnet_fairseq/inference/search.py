@@ -105,7 +105,13 @@ class Decoding:
         for name in sorted(options.keys() & _OF_THE_MODEL.split()):
             raise ConfigError(f"{name} can't change for one call; give it to the Translator")
         own = {name: value for name, value in options.items() if name in _OWN_SEARCH.split()}
-        others = self.fairseq_options | {n: v for n, v in options.items() if n not in own}
+        # What only made sense beside a replaced option goes with it.
+        stale = {
+            n for n, needed in (_NEEDS | _IDLE_WITHOUT).items() if options.get(needed) in (0, -1)
+        }
+        stale |= {"unnormalized"} if "lenpen" in options else set()
+        others = {n: v for n, v in self.fairseq_options.items() if n not in stale}
+        others |= {n: v for n, v in options.items() if n not in own}
         return replace(self, **own, fairseq_options=without_unset(others))
 
     @property

@@ -113,19 +113,21 @@ class Translator:
     def score(
         self, sentences: Iterable[str], translations: Iterable[str], *, lenpen: float | None = None
     ) -> list[float]:
-        """The score of each sentence's given translation, as `nbest` would give it.
+        """The score of each sentence's given translation, as a plain search would give it.
 
-        With `lenpen=0` that is log2 of the translation's probability.
+        With `lenpen=0` that is log2 of its probability. A pair over the length limit has NaN.
         """
         sources, targets = _texts(sentences, "sentence"), _texts(translations, "translation")
         _require_one_each(len(sources), len(targets), "translations")
-        options = {} if lenpen is None else {"lenpen": lenpen, "unnormalized": False}
+        options = {} if lenpen is None else {"lenpen": lenpen}
         with self._pipeline.searching(options):
-            return self._pipeline.score(list(zip(count(1), sources, targets)))
+            scores = self._pipeline.score(list(zip(count(1), sources, targets)))
+        self._pipeline.end_input()
+        return scores
 
 
 def _texts(given: Iterable[str], kind: str) -> list[str]:
-    if isinstance(given, str):
+    if isinstance(given, str) or not isinstance(given, Iterable):
         raise TypeError(f"give a list of {kind}s, as in [{kind}]")
     texts = list(given)
     for number, text in enumerate(texts, 1):

@@ -9,7 +9,8 @@ from tqdm import tqdm
 from ..diagnostics.journal import Entry
 from ..diagnostics.run_log import log_entries
 
-_ROUTINE = re.compile(r"[\d :-]+\| INFO \| ")
+# Why a training ends before its bar does is no routine.
+_ROUTINE = re.compile(r"[\d :-]+\| INFO \| (?!.*early stop since)")
 _EPOCH_LENGTH = re.compile(r"\| grouped total_num_itrs = (\d+)$")
 _LAYOUT = "train {percentage:3.0f}%|{bar}| {n_fmt}/{total_fmt} updates, {remaining} left{postfix}"
 

@@ -29,6 +29,10 @@ def rows_of(checkpoint, key, folder, tags=()):
     return dict(zip(symbols, load(checkpoint)["model"][key], strict=True))
 
 
+def assert_near(row, start):
+    torch.testing.assert_close(row, start, rtol=0, atol=0.015)
+
+
 @pytest.mark.quick
 @pytest.mark.parametrize(
     ("piece", "known", "expected"),
@@ -37,8 +41,8 @@ def rows_of(checkpoint, key, folder, tags=()):
         ("kind", "▁kind ki nd", "ki nd"),
         ("unkind", "un un@@ kind kind@@", "un@@ kind"),
         ("unkind@@", "un un@@ kind kind@@", "un@@ kind@@"),
-        ("aßb", "a b", "a b"),
-        ("好", "a b", ""),
+        ("aßb", "a b", "a ß b"),
+        ("好", "a b", "好"),
     ],
 )
 def test_a_piece_is_spelt_with_the_longest_known_ones(piece, known, expected):
@@ -56,7 +60,9 @@ def test_known_tokens_keep_their_rows_and_new_ones_start_from_their_pieces(data,
         before, after = rows_of(old, key, data), rows_of(out, key, new)
         assert list(before)[:20] != list(after)[:20]
         assert all(torch.equal(after[s], before[s]) for s in before.keys() & after.keys())
-        assert torch.equal(after["▁sixß"], before["▁six"])
+        mean = torch.stack([*before.values()]).mean(0)
+        assert_near(after["▁sixß"], (before["▁six"] + mean) / 2)
+        assert len({row.sum().item() for row in after.values()}) == len(after)
     sources = ["one two three.", "four five."]
     assert Translator(out, new).translate(sources) == Translator(old, data).translate(sources)
     train(new, tmp_path / "tuned", SIZE, "--finetune-from-model", out)
@@ -69,10 +75,10 @@ def test_a_model_gains_languages_and_then_more(data, model_with, tmp_path):
     flags = result.stderr.partition(f"{data} are ")[2].splitlines()[0]
     assert flags.endswith("--lang-pairs en-de,de-en --encoder-langtok tgt --decoder-langtok")
     mean = load(old)["model"][SOURCE].mean(0)
-    assert torch.equal(rows_of(two, OUTPUT, data, ["__de__", "__en__"])["__en__"], mean)
+    assert_near(rows_of(two, OUTPUT, data, ["__de__", "__en__"])["__en__"], mean)
     tuned = tmp_path / "tuned/checkpoint_last.pt"
     start = "--share-all-embeddings --encoder-layers 3 --max-update 1 --finetune-from-model", two
-    train(data, tuned.parent, flags, *start)
+    train(data, tuned.parent, flags, *start, "--max-source-positions 99")
 
     new = prepared(tmp_path / "new", "--lang-pairs en-de en-zh", ("en", "de", "zh"))
     command = "deepnet grow", tuned, "--lang-pairs zh-en,en-de --data", data, "--new-data", new
@@ -80,7 +86,8 @@ def test_a_model_gains_languages_and_then_more(data, model_with, tmp_path):
     before = rows_of(tuned, TARGET, data, ["__de__", "__en__"])
     after = rows_of(three, TARGET, new, ["__de__", "__en__", "__zh__"])
     assert torch.equal(after["__de__"], before["__de__"])
-    torch.testing.assert_close(after["__zh__"], (before["__de__"] + before["__en__"]) / 2)
+    assert load(three)["cfg"]["task"].max_source_positions == 99
+    assert_near(after["__zh__"], (before["__de__"] + before["__en__"]) / 2)
     assert Translator(three, new, source_lang="zh").languages == ("zh", "en")
 
 

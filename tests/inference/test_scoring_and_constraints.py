@@ -1,5 +1,6 @@
 """Scores of given translations, words that must appear, and options for one call."""
 
+import math
 import re
 
 import pytest
@@ -57,6 +58,19 @@ def test_options_hold_for_one_call(each_kind):
             each_kind.translate(SOURCES[:1], constraints=[["acht"]])
 
 
+def test_a_calls_option_displaces_those_that_went_with_the_old_one(translator, last, data):
+    other = Translator(last, data, unnormalized=True, sampling=True, sampling_topk=5)
+    assert other.nbest(SOURCES, 2, sampling=False, lenpen=0.5) == translator.nbest(SOURCES, 2)
+
+
+def test_a_pair_over_the_length_limit_has_no_score_and_stops_no_other(translator, caplog):
+    scores = translator.score(
+        ["two " * 1100, "two six.", "two."], ["zwei", TARGETS[1], "zwei " * 1100]
+    )
+    assert [math.isnan(score) for score in scores] == [True, False, True]
+    assert "2 of 3 translations or their sources are over" in caplog.text
+
+
 def test_each_call_that_samples_draws_anew(translator):
     options = {"sampling": True, "beam": 1, "temperature": 3.0}
     assert translator.translate(SOURCES, **options) != translator.translate(SOURCES, **options)
@@ -72,8 +86,13 @@ def test_the_command_gives_fairseqs_scores(last, data, text, tmp_path):
     command = "deepnet translate", last, "--data", data, "--input", both, "--score-reference", both
     printed = run(*command, "--num-shards 2 --shard-id 1").stdout.split()
     assert list(map(float, printed)) == pytest.approx([score for _, score in rows[10:]], abs=2e-4)
-    assert "takes no --min-len" in refusal(*command, "--min-len 3")
-    assert "the numbers of lines differ" in refusal(*command[:-1], text / "train.de")
+    both.write_text(table.partition("\n")[2])
+    columns = "--columns 2 --reference-column 1"
+    assert run(*command, columns).stdout.split()[10:] == printed
+    assert "with --reference-column" in refusal(*command, "--columns 2")
+    for flag in ("--min-len", "--max-len-b"):
+        assert f"takes no {flag}" in refusal(*command, flag, "0")
+    assert "the numbers of lines differ" in refusal(*command[:-1], text / "train.de", "--columns 2")
 
 
 @pytest.mark.parametrize("beam", [1, 5])
@@ -111,6 +130,8 @@ def test_the_command_reads_constraints_as_a_spreadsheet_saves_them(
         ("", [["zwei"]], {}, "line 1 is empty"),
         ("Two. Six.", [["zwei"]], {"split_sentences": True}, "translated in 2 parts"),
         ("two.", [["eins zwei drei"]], {"max_len_b": 2}, "over the length cap"),
+        ("two.", [None], {}, "give a list of constraints"),
+        ("two.", [["zwei"]], {"no_repeat_ngram_size": 2}, "could forbid"),
         ("two.", [["zwei"]], {"sampling": True}, "only with plain beam search"),
     ],
 )

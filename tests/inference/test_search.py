@@ -166,7 +166,7 @@ def test_what_an_engine_lacks_and_other_mistakes_are_named(engines):
         "--num-shards 2": "needs a --shard-id from 0 to 1",
         "--num-shards 2 --shard-id 2": "below --num-shards",
         "--input absent.txt": "there is no file absent.txt",
-        "--columns 1,2": "give only the source's",
+        "--columns 1,2": "give only one",
     }.items():
         assert cause in refusal(*engines["export"], flags)
     allowed = run(*engines["export"], f"--unkpen {math.inf}", stdin="two six.")

@@ -48,8 +48,9 @@ def test_one_bar_stands_for_the_log_and_a_resumed_run_goes_on_from_its_update(da
 
 
 @pytest.mark.quick
-def test_warnings_and_tracebacks_still_show(capsys):
+def test_warnings_tracebacks_and_an_early_stop_still_show(capsys):
     kept = ["2026-01-01 10:00:00 | WARNING | monitor | it fails", "Traceback (most recent call):"]
+    kept += ["2026-01-01 10:00:00 | INFO | fairseq_cli.train | early stop since valid performance"]
     with TrainingBar(10, 0) as bar:
         for line in ("2026-01-01 10:00:00 | INFO | fairseq.trainer | begin", *kept):
             bar.show(line)
