@@ -8,12 +8,10 @@ from fairseq.dataclass.utils import convert_namespace_to_omegaconf, omegaconf_no
 from omegaconf import OmegaConf
 
 from ..errors import DataError
-from ..files import require_literal
 
 
 def configuration(flags: list[str], data: Path) -> Any:
     """Made from the flags alone, so that no --user-dir or other saved path gets into it."""
-    require_literal(data)
     args = options.parse_args_and_arch(options.get_training_parser(), [".", *flags])
     cfg = convert_namespace_to_omegaconf(args)
     # Only now, as hydra's parser fails on some characters of paths.

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ..corpus.folder import DataFolder
 from ..errors import ConfigError, DataError
+from ..files import require_literal
 from ..models.config import DeepTransformerConfig
 from .composing import as_saved, configuration, setup_task
 from .fingerprint import NO_TAGS, SIDES, Fingerprint, language_pairs, task_options
@@ -54,6 +55,7 @@ class Move(NamedTuple):
 
 def extend(state: dict[str, Any], path: Path, move: Move) -> None:
     """Give `state`, which was read from `path`, a row for each token of the new folder."""
+    require_literal(move.new)
     old, new = DataFolder.open(move.old), DataFolder.open(move.new)
     if old.manifest.subword != new.manifest.subword:
         raise DataError(

@@ -127,7 +127,7 @@ class Translator:
 
 
 def _texts(given: Iterable[str], kind: str) -> list[str]:
-    if isinstance(given, str) or not isinstance(given, Iterable):
+    if given is None or isinstance(given, str):
         raise TypeError(f"give a list of {kind}s, as in [{kind}]")
     texts = list(given)
     for number, text in enumerate(texts, 1):

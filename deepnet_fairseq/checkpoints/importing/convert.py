@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...errors import CheckpointError, ConfigError, DataError
-from ...files import require_other_file
+from ...files import require_literal, require_other_file
 from ...models.config import DeepTransformerConfig, flag
 from ...models.stacks import validate
 from ..composing import as_saved, configuration, setup_task
@@ -38,6 +38,7 @@ def import_checkpoint(
     require_other_file([path, *data.iterdir()], output)
     if output.exists():
         raise ConfigError(f"{output} exists already; remove it, or choose another --out")
+    require_literal(data)
     logger.info(f"reading {path}")
     foreign = read_foreign(path)
     with naming_failures(path):
