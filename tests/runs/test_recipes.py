@@ -65,7 +65,7 @@ def test_from_raw_files_to_a_score(name, tmp_path):
     assert "tok:zh" not in result.stdout
     assert ("mean BLEU out of en" in result.stdout) == (name == "opus100")
     assert any(folder.glob("data/train.en-yo.*")) == (name == "opus100")
-    assert ("tok:none" in result.stdout) == (name in ("multi30k_tiny", "iwslt14_de_en"))
+    assert bool(re.search("^  BLEU = .*tok:none", result.stdout, re.M)) == (name == "multi30k_tiny")
     assert ("compound-split" in result.stdout) == (name == "wmt16_en_de")
 
 
