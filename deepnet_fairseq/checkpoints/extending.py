@@ -47,11 +47,6 @@ class Move(NamedTuple):
     new: Path
     directions: list[str]
 
-    @property
-    def files(self) -> list[Path]:
-        """A .pt there is no data, and may be an earlier result."""
-        return [f for f in (*self.old.glob("*"), *self.new.glob("*")) if f.suffix != ".pt"]
-
 
 def extend(state: dict[str, Any], path: Path, move: Move) -> None:
     """Give `state`, which was read from `path`, a row for each token of the new folder."""

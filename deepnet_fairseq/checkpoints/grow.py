@@ -16,6 +16,7 @@ from ..models.stacks import validate
 from ..nn.schemes import SCHEMES, PostNorm
 from ..nn.spec import Side
 from .extending import Move, extend
+from .opening import input_files
 from .storage import naming_failures, read_checkpoint, write_checkpoint
 from .vetting import require_ours
 
@@ -51,7 +52,7 @@ def grow(
     computes what it did. `scheme` is a post-norm scheme to turn it into, and `move` leads to
     other dictionaries.
     """
-    require_other_file([path, *(move.files if move else ())], output)
+    require_other_file(input_files(path, move.old, move.new) if move else path, output)
     state = read_checkpoint(path)
     require_ours(state["model"], path)
     weights, options = state["model"], state["cfg"]["model"]

@@ -1,6 +1,7 @@
 """From a checkpoint and a data folder to a task and a model."""
 
 from argparse import Namespace
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -66,6 +67,15 @@ class Checkpoint:
             model.load_state_dict(self.weights, model_cfg=self.cfg.model)
         model.make_generation_fast_(**generation)
         return model
+
+
+def input_files(path: Path, *folders: Path) -> Iterator[Path]:
+    """The checkpoint and the data folders' files, which no result may replace."""
+    yield path
+    for file in (f for data in folders for f in (*data.glob("*"), *data.glob("raw/*"))):
+        # A .pt there is no data, and may be an earlier result.
+        if file.is_file() and file.suffix != ".pt":
+            yield file
 
 
 def _require_registered(cfg: Any) -> None:

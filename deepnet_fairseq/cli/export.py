@@ -4,10 +4,11 @@ import argparse
 import logging
 from pathlib import Path
 
+from ..checkpoints.opening import input_files
 from ..diagnostics import journal
 from ..diagnostics.check import failures
 from ..errors import ConfigError
-from ..export.exporter import Exporter, input_files
+from ..export.exporter import Exporter
 from ..files import require_other_file
 from .options import add_output, add_user_dir
 

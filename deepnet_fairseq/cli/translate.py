@@ -88,10 +88,7 @@ def _translations(
     constraints = {}
     if args.constraints:
         texts = list(read_lines(args.constraints, args.encoding))
-        constraints = {number: text.split("\t") for number, text in enumerate(texts, 1)}
-        # Refused now, and not after hours of earlier lines.
-        for number, phrases in constraints.items():
-            pipeline.phrase_ids(phrases, number)
+        constraints = {n: pipeline.phrase_ids(t.split("\t"), n) for n, t in enumerate(texts, 1)}
         rows = windows_beside(args.input, request, shard, args.constraints, texts)
         found: Iterator[list[Line]] = ([row[:2] for row in window] for window in rows)
     else:

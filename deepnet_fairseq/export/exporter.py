@@ -2,7 +2,7 @@
 
 import shutil
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -55,15 +55,6 @@ class Agreement:
             f"on {self.sentences} sentences: log probabilities differ by "
             f"{self.mean:.1e} on average, and by {self.largest:.1e} at most"
         )
-
-
-def input_files(path: Path, data: Path) -> Iterator[Path]:
-    """The checkpoint and the data folder's files, which no export may replace."""
-    yield path
-    for file in (*data.glob("*"), *data.glob("raw/*")):
-        # A .pt there is no data, and may be an earlier export.
-        if file.is_file() and file.suffix != ".pt":
-            yield file
 
 
 def _copy_vocabularies(data: DataFolder, folder: Path) -> DataFolder:

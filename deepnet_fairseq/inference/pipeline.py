@@ -34,8 +34,8 @@ _UNSCORED = "or their sources are over the model's length limit and score nan, f
 
 Progress = Callable[[], object]
 Result = TypeVar("Result")
-# By a line's number, the words or phrases that its translation must have.
-Constraints = Mapping[int, Sequence[str]]
+# By a line's number, the `phrase_ids` that its translation must have.
+Constraints = Mapping[int, tuple[list[int], ...]]
 
 
 class Translation(NamedTuple):
@@ -61,7 +61,7 @@ class Pipeline:
     """The one way from a model to text. It segments, splits, batches, searches and joins."""
 
     def __init__(self, model: StoredModel, asked: Languages, decoding: Decoding) -> None:
-        self.model, self.engine, self._decoding = model, model.engine(asked, decoding), decoding
+        self.model, self.engine = model, model.engine(asked, decoding)
         self._source, self._target = (
             model.data.segmenter(language, decoding.tokenized) for language in self.engine.languages
         )
@@ -81,13 +81,13 @@ class Pipeline:
         if not options:
             yield
             return
-        usual = self.engine, self._decoding, self._batch_size
-        self.engine = self.engine.with_search(decoding := self._decoding.changed(options))
-        self._decoding, self._batch_size = decoding, options.get("batch_size", self._batch_size)
+        usual = self.engine, self._batch_size
+        self.engine = self.engine.with_search(self.engine.decoding.changed(options))
+        self._batch_size = options.get("batch_size", self._batch_size)
         try:
             yield
         finally:
-            self.engine, self._decoding, self._batch_size = usual
+            self.engine, self._batch_size = usual
 
     def score(
         self, pairs: Sequence[tuple[int, str, str]], on_progress: Progress = lambda: None
@@ -121,7 +121,7 @@ class Pipeline:
         constraints: Constraints | None = None,
     ) -> Iterator[list[Translation]]:
         """The `nbest` translations of each numbered line, in order."""
-        self._decoding.require_nbest(nbest)
+        self.engine.decoding.require_nbest(nbest)
         ids = [(number, self._sentences(line)) for number, line in lines]
         results = zip(lines, ids, self.search(ids, nbest, on_progress, constraints), strict=True)
         for (number, line), (_, sentences), found in results:
@@ -170,7 +170,7 @@ class Pipeline:
         self._first_lines.setdefault(fault, number)
 
     def _sentences(self, line: str) -> list[list[int]]:
-        texts = self._paragraphs.split(line) if self._decoding.split_sentences else [line]
+        texts = self._paragraphs.split(line) if self.engine.decoding.split_sentences else [line]
         return list(map(self._source_ids, texts))
 
     def _source_ids(self, text: str) -> list[int]:
@@ -190,7 +190,7 @@ class Pipeline:
     def _constrained(
         self, parts: list[Sentence], number: int, given: Constraints
     ) -> list[Sentence]:
-        if not (phrases := self.phrase_ids(given.get(number, ()), number)):
+        if not (phrases := given.get(number)):
             return parts
         if len(parts) != 1:
             state = f"is translated in {len(parts)} parts" if parts else "is empty"
@@ -250,7 +250,7 @@ class Pipeline:
         while waiting:
             rows, length = len(batch) + 1, lengths[waiting[0]]
             is_full = _load(rows, length) > self._batch_size
-            if is_full or rows * length > (self._decoding.max_tokens or math.inf):
+            if is_full or rows * length > (self.engine.decoding.max_tokens or math.inf):
                 break
             batch.append(waiting.popleft())
         return batch

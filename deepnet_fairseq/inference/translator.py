@@ -103,8 +103,9 @@ class Translator:
         """Each sentence's `n` best translations, best first, as pairs of `text` and `score`."""
         lines, phrases = list(enumerate(_texts(sentences, "sentence"), 1)), {}
         if constraints is not None:
-            phrases = {i: _texts(own, "constraint") for i, own in enumerate(constraints, 1)}
-            _require_one_each(len(lines), len(phrases), "lists of constraints")
+            given = [_texts(own, "constraint") for own in constraints]
+            _require_one_each(len(lines), len(given), "lists of constraints")
+            phrases = {n: self._pipeline.phrase_ids(own, n) for n, own in enumerate(given, 1)}
         with self._pipeline.searching(search):
             results = list(self._pipeline.translate(lines, n, constraints=phrases))
         self._pipeline.end_input()

@@ -12,14 +12,14 @@ from fairseq.data import Dictionary
 from torch import Tensor
 
 from ..errors import CheckpointError
-from ..nn.combinations import Origins, first_places, last_places
 from ..nn.layer import Layer
+from ..nn.origins import Origins, first_places, last_places
 from ..nn.roles import Role, weight_table
 from ..nn.spec import Side
 from . import stamp
 from .decoder import Decoder
 from .encoder import Encoder
-from .resizing import Weights, scale_branches
+from .resizing import Weights, renumber, scale_branches
 from .shapes import token_embedding
 from .stacks import side_option, sides
 from .token_stack import TokenStack
@@ -65,8 +65,6 @@ def deepen(weights: Weights, before: Any, after: Any) -> float:
         raise CheckpointError(f"{refusal}: they would change its output by {change:.2g}")
     for side, stack in grown.items():
         prefixes = tuple(f"{side.value}.{name}" for name in _REWRITTEN)
-        for key in [key for key in weights if key.startswith(prefixes)]:
-            del weights[key]
         state = stack.state_dict(prefix=f"{side.value}.")
         weights.update({key: value for key, value in state.items() if key.startswith(prefixes)})
     return change
@@ -108,13 +106,11 @@ def _take_over(stack: TokenStack, trained: TokenStack, origins: Origins) -> None
     weights = trained.state_dict(prefix=prefix)
     factor = scheme.alpha / trained.scheme.alpha
     scale_branches(weights, trained.spec, factor, int(scheme.has_special_first_layer))
-    places, placed = first_places(own), {}
-    for key, weight in weights.items():
-        if (name := key.removeprefix(prefix)).startswith("layers."):
-            _, index, rest = name.split(".", 2)
-            placed[f"layers.{places[int(index)]}.{rest}"] = weight
-        elif not name.startswith(_REWRITTEN):
-            placed[name] = weight
+    places = first_places(own)
+    # A new layer has no origin here, and so keeps its draw.
+    renumber(weights, f"{prefix}layers.", [o if i in places else -1 for i, o in enumerate(own)])
+    named = ((key.removeprefix(prefix), weight) for key, weight in weights.items())
+    placed = {name: w for name, w in named if not name.startswith(("history.", stamp.STAMP_KEY))}
     stack.load_state_dict(stack.state_dict() | placed)
     if not scheme.normalizes_first:
         # An LN leaves its input alone only if that has had no gain or bias since the last LN.

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from ..errors import CheckpointError
-from ..nn.combinations import COMBINATIONS, Combination, Origins
+from ..nn.combinations import COMBINATIONS, Combination
 from ..nn.layer import Layer
+from ..nn.origins import Origins
 from ..nn.roles import Role, weight_table
 from ..nn.schemes import PostNorm
 from ..nn.spec import StackSpec
@@ -31,7 +32,7 @@ def resize(weights: Weights, options: Any, origins: Origins) -> None:
         name, wanted, scheme = side.value, stamp.describe(options, side), scheme_of(options, side)
         combination = COMBINATIONS[method := combination_name(options, side)]
         for modules in ("layers", *(f"history.{own}" for own in combination.per_layer)):
-            _renumber(weights, f"{name}.{modules}.", origins[side])
+            renumber(weights, f"{name}.{modules}.", origins[side])
         special, (first, *others) = scheme.has_special_first_layer, origins[side]
         if special and (first != 0 or 0 in others):
             way = "keep layer 0" if first else "have no copy of it; grow to under twice the depth"
@@ -72,8 +73,8 @@ def _taken(weights: Weights, prefix: str) -> Weights:
     return {key.removeprefix(prefix): weights.pop(key) for key in keys}
 
 
-def _renumber(weights: Weights, prefix: str, origins: list[int]) -> None:
-    """Make item i of the list of modules under `prefix` what item `origins[i]` was."""
+def renumber(weights: Weights, prefix: str, origins: list[int]) -> None:
+    """Make item i of the list of modules under `prefix` what item `origins[i]` was, if any."""
     places = defaultdict(list)
     for place, origin in enumerate(origins):
         places[str(origin)].append(place)

@@ -1,7 +1,7 @@
 """Layer combinations: what each layer reads."""
 
 from collections.abc import Callable, Sequence
-from itertools import groupby, pairwise
+from itertools import groupby
 from typing import Any
 
 import torch
@@ -12,14 +12,13 @@ from .depth_attention import DepthAttention, DepthJoin, Queries
 from .dropout import Dropout
 from .history import History
 from .joins import Join
+from .origins import Origins, evenly, first_places, last_places, place_modules, rising_start
 from .roles import Role
 from .schemes import PreNorm, Scheme
 from .spec import Init, Side, Site, StackSpec
 
 # Of a layer's input, and of any extras for its joins.
 LayerFunction = Callable[..., Tensor]
-# For each stack, the trained layer behind each layer of a resized model.
-Origins = dict[Side, list[int]]
 
 
 def dropped(x: Tensor) -> Tensor:
@@ -71,7 +70,7 @@ class Combination(nn.Module):
         """
         if "weight" not in weights:
             return
-        kept = {side: _rising_start(layers) for side, layers in origins.items()}
+        kept = {side: rising_start(layers) for side, layers in origins.items()}
         if kept[spec.side] != list(range(old_depth)):
             weights["weight"] = cls.pruned(weights["weight"], kept[spec.side])
         if kept != origins:
@@ -89,7 +88,7 @@ class Combination(nn.Module):
 
     def spread(self, old_depth: int, depth: int) -> list[int]:
         """For `grow --preserve`: the trained layer that each layer is, or follows."""
-        return _evenly(range(old_depth), depth)
+        return evenly(range(old_depth), depth)
 
     def take_over(self, trained: Any, spec: StackSpec, origins: Origins) -> None:
         """Compute what `trained` does, if each last layer of an origin outputs what that did.
@@ -105,28 +104,6 @@ class Combination(nn.Module):
         """The weight and the layers of this pass, so that dropping a layer equals pruning it."""
         kept = [index for index, layer in enumerate(layers) if layer is not dropped]
         return weight if len(kept) == len(layers) else self.pruned(weight, kept), kept
-
-
-def first_places(origins: list[int]) -> list[int]:
-    return [i for i, (below, own) in enumerate(pairwise([None, *origins])) if below != own]
-
-
-def last_places(origins: list[int]) -> list[int]:
-    return [i for i, (own, above) in enumerate(pairwise([*origins, None])) if own != above]
-
-
-def _evenly(layers: Sequence[int], count: int) -> list[int]:
-    return [layers[place * len(layers) // count] for place in range(count)]
-
-
-def _place(modules: nn.ModuleList, trained: nn.ModuleList, places: list[int]) -> None:
-    for place, module in zip(places, trained, strict=True):
-        modules[place].load_state_dict(module.state_dict())
-
-
-def _rising_start(origins: list[int]) -> list[int]:
-    falls = (i for i, (below, above) in enumerate(pairwise(origins), 1) if above <= below)
-    return origins[: next(falls, len(origins))]
 
 
 def _every_output(x: Tensor, layers: Sequence[LayerFunction]) -> list[Tensor]:
@@ -209,7 +186,7 @@ class DLCL(DLCLVariant):
         """A new layer reads only the one below. The last of them has the row, column and LN."""
         entries = torch.tensor(_entries(places := last_places(origins[spec.side])))
         nn.init.eye_(self.weight)[entries[:, None], entries] = trained.weight
-        _place(self.layer_norms, trained.layer_norms, places)
+        place_modules(self.layer_norms, trained.layer_norms, places)
 
 
 class UnnormalizedDLCL(DLCL):
@@ -244,7 +221,7 @@ class DenseResidual(FixedAverage):
             super().take_over(trained, spec, origins)
         for weight in self.layer_norms.parameters():
             nn.init.zeros_(weight)
-        _place(self.layer_norms, trained.layer_norms, first_places(origins[spec.side]))
+        place_modules(self.layer_norms, trained.layer_norms, first_places(origins[spec.side]))
 
 
 class TopFusion(DLCLVariant):
@@ -280,7 +257,7 @@ class TopFusion(DLCLVariant):
         places = last_places(origins[spec.side])
         nn.init.zeros_(self.weight)[_entries(places)] = trained.weight
         if self.normalizes_first:
-            _place(self.layer_norms, trained.layer_norms, places)
+            place_modules(self.layer_norms, trained.layer_norms, places)
         else:
             self.layer_norm.load_state_dict(trained.layer_norm.state_dict())
 
@@ -309,7 +286,7 @@ class TransparentAttention(Combination):
     def resize(
         cls, weights: dict[str, Tensor], spec: StackSpec, old_depth: int, origins: Origins
     ) -> None:
-        weights["weight"] = weights["weight"][_rising_start(origins[Side.DECODER])]
+        weights["weight"] = weights["weight"][rising_start(origins[Side.DECODER])]
         super().resize(weights, spec, old_depth, origins)
 
     @staticmethod
@@ -391,10 +368,10 @@ class AttentionResiduals(Combination):
                 f"a trained layer would change its block; choose a depth of {old_depth + len(old)} "
                 "or more"
             )
-        return [i for was, block in zip(old, new, strict=True) for i in _evenly(was, len(block))]
+        return [i for was, block in zip(old, new, strict=True) for i in evenly(was, len(block))]
 
     def take_over(self, trained: Any, spec: StackSpec, origins: Origins) -> None:
-        _place(self.queries, trained.queries, first_places(origins[spec.side]))
+        place_modules(self.queries, trained.queries, first_places(origins[spec.side]))
         self.last_query.load_state_dict(trained.last_query.state_dict())
 
 

@@ -44,7 +44,9 @@ CASES = {
 
 def test_no_recipe_is_left_out():
     folders = {path.parent for path in ROOT.glob("examples/*/settings.sh")}
-    assert {folder.name for folder in folders} <= set(CASES) == set(built_in_recipes())
+    # That recipe is newer than settings.sh.
+    assert {folder.name for folder in folders} == set(CASES) - {"multi30k_tiny"}
+    assert set(CASES) == set(built_in_recipes())
     assert all(f"`{name}`" in (ROOT / "docs/recipes.md").read_text() for name in CASES)
 
 
