@@ -95,10 +95,10 @@ def require_literal(*paths: Path | str) -> None:
             raise ConfigError(f"fairseq takes the ${{...}} in {path} for a variable; rename it")
 
 
-def require_unused(out: Path) -> None:
+def require_unused(out: Path, flag: str = "--out") -> None:
     """Refuse to write a folder where there is anything but an empty one."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise DataError(f"{out} already exists; remove it or choose another --out")
+        raise DataError(f"{out} already exists; remove it or choose another {flag}")
 
 
 def crc32(path: Path) -> str:

@@ -15,17 +15,19 @@ from ..errors import ConfigError, DataError
 from ..files import require_literal
 from ..models.config import DeepTransformerConfig
 from .composing import as_saved, configuration, setup_task
-from .fingerprint import NO_TAGS, SIDES, Fingerprint, language_pairs, task_options
+from .fingerprint import SIDES, Fingerprint, language_pairs, task_options
+from .flags import MULTILINGUAL, tag_flags
 from .matching import require_for_inference, require_size
 from .opening import Checkpoint
 from .storage import naming_failures
+from .vetting import EMBEDDING, OUTPUT_BIAS, OUTPUT_LAYER
 
 logger = logging.getLogger(__name__)
 
 # The weights with a row for each token. A model has only some of them.
 _TABLES = {
     "source": ("encoder.embed_tokens.weight", "lm_head.weight", "lm_head.bias"),
-    "target": ("decoder.embed_tokens.weight", "decoder.output_projection.weight"),
+    "target": (EMBEDDING, OUTPUT_LAYER, OUTPUT_BIAS),
 }
 # Those of the multilingual recipes.
 _USUAL_TAGS = "--encoder-langtok tgt --decoder-langtok"
@@ -96,7 +98,7 @@ def _task_flags(before: Any, folder: DataFolder, directions: list[str]) -> str:
     """Those of a multilingual task for several directions, or if the model has had one."""
     known = folder.manifest.languages
     for direction in directions:
-        if direction.count("-") != 1 or not set(direction.split("-")) <= set(known):
+        if not set(direction.split("-")) <= set(known):
             raise ConfigError(
                 f"{folder.path} has {', '.join(known)}, and so no direction {direction}; "
                 "name the directions with --lang-pairs"
@@ -104,11 +106,8 @@ def _task_flags(before: Any, folder: DataFolder, directions: list[str]) -> str:
     was_multilingual = language_pairs(task_options(before))
     if len(directions) == 1 and not was_multilingual:
         return "--source-lang {} --target-lang {}".format(*directions[0].split("-"))
-    flags = f"--task translation_multi_simple_epoch --lang-pairs {','.join(directions)}"
-    if not was_multilingual:
-        return f"{flags} {_USUAL_TAGS}"
-    flags += f" --lang-tok-style {before.args.lang_tok_style}"
-    return flags if (tags := Fingerprint.of_task(before).tags) == NO_TAGS else f"{flags} {tags}"
+    tags = tag_flags(before) if was_multilingual else _USUAL_TAGS
+    return f"--task {MULTILINGUAL} --lang-pairs {','.join(directions)} {tags}"
 
 
 def _length_flags(task: Any) -> str:

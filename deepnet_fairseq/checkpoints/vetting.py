@@ -18,6 +18,7 @@ from .storage import naming_failures
 logger = logging.getLogger(__name__)
 
 EMBEDDING, OUTPUT_LAYER = "decoder.embed_tokens.weight", "decoder.output_projection.weight"
+OUTPUT_BIAS = "decoder.output_projection.bias"
 
 
 def require_ours(weights: dict[str, Tensor], path: Path) -> None:

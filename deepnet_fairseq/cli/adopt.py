@@ -36,8 +36,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "The sets before tokenisation, named as for `deepnet prepare`, with a NAME such as test1. "
         "Any other set is restored from its ids.",
     )
-    raw.add_argument("--valid", metavar="[NAME=]CORPUS", **CORPORA)
-    raw.add_argument("--test", metavar="[NAME=]CORPUS", **CORPORA)
+    raw.add_argument("--valid", metavar="[NAME=]CORPUS", help="validation sets", **CORPORA)
+    raw.add_argument("--test", metavar="[NAME=]CORPUS", help="test sets", **CORPORA)
     add_encoding(raw)
 
 

@@ -21,7 +21,7 @@ _LINES = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("checkpoint", type=Path)
+    add("checkpoint", type=Path, help="a model of ours")
     add("--data", type=Path, required=True, help="the folder that the model was trained on")
     add("--split", default="valid", help="default: %(default)s")
     add("--json", action="store_true", help="print the measurements and the verdict as JSON")

@@ -25,7 +25,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("data", type=Path, help="a folder from `deepnet prepare`")
     options.add_output(parser, "the folder of the runs, which may hold others")
     add("--methods", nargs="+", required=True, help="each is the end of an --arch transformer_*")
-    add("--depths", nargs="+", type=options.depth, required=True, metavar="N[-M]")
+    add(
+        "--depths",
+        nargs="+",
+        type=options.depth,
+        required=True,
+        metavar="N[-M]",
+        help="N for both stacks, or the encoder's and the decoder's",
+    )
     options.add_recipes(parser)
     add("--seeds", nargs="+", type=options.positive, default=[1], help="default: 1")
     add("--split", default="valid", help="what is translated and scored; default: %(default)s")

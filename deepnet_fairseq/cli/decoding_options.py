@@ -58,10 +58,11 @@ def add_decoding(parser: argparse.ArgumentParser) -> None:
     )
     add("--cpu", action="store_true", help="don't use a GPU")
     add_length_cap(parser)
-    title = "as in fairseq-generate; an export refuses those that it lacks"
-    add = parser.add_argument_group(title).add_argument
+    note = "An export refuses those of fairseq-generate's flags that it lacks."
+    add = parser.add_argument_group("fairseq's search", note).add_argument
     for name, kind in FAIRSEQ_OPTIONS.items():
-        add(flag(name), default=argparse.SUPPRESS, **_PARSING.get(kind, {"type": kind}))
+        parsing = _PARSING.get(kind, {"type": kind})
+        add(flag(name), default=argparse.SUPPRESS, help="as in fairseq-generate", **parsing)
 
 
 def translator_options(args: argparse.Namespace) -> dict[str, Any]:

@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("checkpoint", type=Path)
+    add("checkpoint", type=Path, help="a model of ours")
     add("--data", type=Path, required=True, help="the folder that the model was trained on")
     add("--format", choices=("fairseq", "ctranslate2", "huggingface"), required=True)
     add_output(parser, "the file or the folder to write")

@@ -8,7 +8,7 @@ from ..checkpoints.extending import Move
 from ..checkpoints.grow import grow
 from ..errors import ConfigError
 from ..nn.spec import Side
-from .options import add_output, add_user_dir, positive
+from .options import add_output, add_user_dir, language_pairs, positive
 
 
 def _indices(text: str) -> list[int]:
@@ -20,7 +20,7 @@ def _indices(text: str) -> list[int]:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("checkpoint", type=Path)
+    parser.add_argument("checkpoint", type=Path, help="a model of ours")
     for name in (side.value for side in Side):
         add = parser.add_mutually_exclusive_group().add_argument
         add(f"--{name}-layers", dest=name, type=positive, metavar="N", help="default: unchanged")
@@ -46,6 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--new-data", type=Path, help="the folder that it is to be trained on")
     add(
         "--lang-pairs",
+        type=language_pairs,
         metavar="EN-DE,DE-EN",
         help="its directions there, as fairseq-train will get them (default: the model's)",
     )
@@ -64,5 +65,4 @@ def _move(args: argparse.Namespace) -> Move | None:
         return None
     if not (args.data and args.new_data):
         raise ConfigError("another vocabulary needs both --data and --new-data")
-    directions = [*dict.fromkeys((args.lang_pairs or "").replace(",", " ").split())]
-    return Move(args.data, args.new_data, directions)
+    return Move(args.data, args.new_data, list(map("-".join, args.lang_pairs or [])))

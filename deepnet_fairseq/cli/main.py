@@ -15,24 +15,26 @@ from typing import Any, NoReturn
 from ..errors import DeepnetError
 
 # Only the chosen command's module is imported, so that the light ones start without torch.
-_COMMANDS = {
+COMMANDS = {
     "run": "take a recipe from raw text to a score",
     "compare": "train a grid of methods and depths under one budget",
     "download": "fetch and verify corpora",
     "prepare": "turn raw text into a data folder",
     "adopt": "make a folder from fairseq-preprocess a data folder",
-    "import": "convert a checkpoint of fairseq, torchscale or the DLCL fork",
+    "import": "convert a model of Hugging Face, fairseq, torchscale or the DLCL fork",
     "probe": "judge a training's risk from its first updates",
     "check": "judge a checkpoint",
     "report": "draw the curves and layers of runs",
     "checkpoints": "list a run's checkpoints, or repair them after a kill",
     "average": "average checkpoints",
-    "grow": "deepen a checkpoint, or shrink it",
+    "grow": "deepen or shrink a checkpoint, or move it to another vocabulary",
     "distill": "replace a data folder's training targets by a model's translations",
     "export": "write a model that needs no plugin",
     "translate": "translate raw text",
     "score": "score translations",
 }
+# These packages log a command's progress.
+_REPORTING = "corpus checkpoints inference export importing diagnostics runs cli"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -64,6 +66,14 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: error: {message} (see --help)\n")
 
 
+def command_parser(name: str) -> tuple[ModuleType, _Parser]:
+    module = import_module(f".{name}", __package__)
+    # Abbreviations would become promises that a later flag could break.
+    parser = _Parser(prog=f"deepnet {name}", description=module.__doc__, allow_abbrev=False)
+    module.add_arguments(parser)
+    return module, parser
+
+
 def parse_command(
     words: list[str], *, warn: bool = False
 ) -> tuple[str, ModuleType, argparse.Namespace]:
@@ -74,13 +84,10 @@ def parse_command(
     overview = _Parser(prog="deepnet", description="Tools for very deep Transformers in fairseq.")
     overview.add_argument("--version", action="version", version=version("deepnet-fairseq"))
     commands = overview.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for name, summary in _COMMANDS.items():
+    for name, summary in COMMANDS.items():
         commands.add_parser(name, help=summary)
     name = overview.parse_args(words[:1]).command
-    module = import_module(f".{name}", __package__)
-    # Abbreviations would become promises that a later flag could break.
-    parser = _Parser(prog=f"deepnet {name}", description=module.__doc__, allow_abbrev=False)
-    module.add_arguments(parser)
+    module, parser = command_parser(name)
     if hasattr(module, "parse"):
         args = module.parse(parser, words[1:])
     else:
@@ -94,7 +101,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run one subcommand, and return its exit status."""
     name, module, args = parse_command(list(sys.argv[1:] if argv is None else argv), warn=True)
     logging.basicConfig(format="%(message)s", level=logging.WARNING, stream=sys.stderr, force=True)
-    for package in ("corpus", "checkpoints", "inference", "export", "diagnostics", "runs", "cli"):
+    for package in _REPORTING.split():
         logging.getLogger(f"deepnet_fairseq.{package}").setLevel(logging.INFO)
     # As an exception, a scheduler's SIGTERM lets unfinished files be removed.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))

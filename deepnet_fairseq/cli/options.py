@@ -53,6 +53,18 @@ def language(text: str) -> str:
     return text
 
 
+def pair(text: str) -> tuple[str, str]:
+    if text.count("-") != 1:
+        raise argparse.ArgumentTypeError(f"{text} is not a pair such as de-en")
+    source, target = map(language, text.split("-"))
+    return source, target
+
+
+def language_pairs(text: str) -> list[tuple[str, str]]:
+    """Between commas, as fairseq-train takes them."""
+    return [*dict.fromkeys(map(pair, text.replace(",", " ").split() or [text]))]
+
+
 def columns(text: str) -> tuple[str | int, ...]:
     """Names, or numbers from 1, between commas."""
     parts = [part.strip() for part in text.split(",")]

@@ -16,7 +16,7 @@ from ..corpus.workers import available_cores
 from ..errors import ConfigError
 from ..models.config import flag
 from .corpora import CORPORA, add_files, by_language, named_sets, report
-from .options import add_encoding, add_output, columns, language, positive
+from .options import add_encoding, add_output, columns, language, pair, positive
 
 _MODEL_OPTIONS = ("subword", "vocab_size")
 _DICTIONARY_OPTIONS = ("separate_vocabularies", "thresholdsrc", "thresholdtgt")
@@ -36,13 +36,6 @@ _FIXED_BY = {
 _CLEANING_OPTIONS = ("max_length", "max_ratio", "keep_duplicates")
 
 
-def _pair(text: str) -> Pair:
-    if text.count("-") != 1:
-        raise argparse.ArgumentTypeError(f"{text} is not a pair such as de-en")
-    source, target = map(language, text.split("-"))
-    return source, target
-
-
 def _ratio(text: str) -> float:
     if not float(text) >= 1:
         raise argparse.ArgumentTypeError(f"{text} is below 1; use inf to keep every pair")
@@ -56,18 +49,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "of TSV, CSV, JSON Lines, Parquet, TMX, XLIFF or WMT XML. Files may be compressed, and "
         "paths may lead into a zip or tar archive. Corpora of one set are joined.",
     ).add_argument
-    add("--source-lang", "-s", type=language)
-    add("--target-lang", "-t", type=language)
-    add("--lang-pairs", type=_pair, nargs="+", help="instead: each replaces {pair} in the paths")
-    add("--train-only", type=_pair, nargs="+", default=[], help="pairs without --valid or --test")
+    add("--source-lang", "-s", type=language, help="its code, such as en")
+    add("--target-lang", "-t", type=language, help="its code, such as de")
+    add("--lang-pairs", type=pair, nargs="+", help="instead: each replaces {pair} in the paths")
+    add("--train-only", type=pair, nargs="+", default=[], help="pairs without --valid or --test")
     add(
         "--only-source",
         action="store_true",
         help="monolingual text: for a language model, or with --target-lang for back-translation",
     )
-    add("--train", metavar="CORPUS", **CORPORA)
-    add("--valid", metavar="CORPUS", **CORPORA)
-    add("--test", metavar="[NAME=]CORPUS", **CORPORA)
+    add("--train", metavar="CORPUS", help="to learn from, once it is cleaned", **CORPORA)
+    add("--valid", metavar="CORPUS", help="to validate on during training", **CORPORA)
+    add("--test", metavar="[NAME=]CORPUS", help="to score; each NAME starts a set", **CORPORA)
     add("--hold-out-valid", type=positive, metavar="N", help="take N pairs out of --train")
     add("--hold-out-test", type=positive, metavar="N", help="take N pairs out of --train")
     add(
@@ -100,7 +93,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("cleaning, of training data only").add_argument
     add("--max-length", type=positive, help=f"in words; default: {Limits.max_length}")
     add("--max-ratio", type=_ratio, help=f"of the two lengths; default: {Limits.max_ratio}")
-    add("--keep-duplicates", action="store_true")
+    add("--keep-duplicates", action="store_true", help="keep a pair that is repeated")
 
 
 def run(args: argparse.Namespace) -> None:

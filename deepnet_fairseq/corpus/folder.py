@@ -15,6 +15,8 @@ from .words import Splitting, Tokenizer
 
 FORMAT_VERSION = 3
 MANIFEST = "deepnet.json"
+# The option of a `Splitting` that format 2 lacks.
+_LATER = "normalizes_punctuation"
 
 
 def is_training_set(name: str) -> bool:
@@ -44,7 +46,7 @@ class Manifest:
     @property
     def format(self) -> int:
         """The lowest that can hold it, as runs and comparisons record the file's content."""
-        if self.subword == WHOLE_WORDS:
+        if self.subword == WHOLE_WORDS or any(_LATER in own for own in self.tokenizers.values()):
             return 3
         return 2 if self.tokenizers or self.adopted is not None else 1
 
@@ -79,6 +81,8 @@ class Manifest:
     def set_splitting(self, language: str, splitting: Splitting) -> None:
         if splitting != Splitting(SUBWORD_MODELS[self.subword].needs_words):
             self.tokenizers[language] = asdict(splitting)
+            if not splitting.normalizes_punctuation:
+                del self.tokenizers[language][_LATER]
 
 
 class Segmenter:

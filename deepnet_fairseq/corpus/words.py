@@ -17,6 +17,8 @@ class Splitting:
     splits_words: bool = True
     escapes: bool = True
     splits_hyphens: bool = False
+    # Moses's normalisation of quotation marks, dashes and the like, before all else.
+    normalizes_punctuation: bool = False
 
     @classmethod
     def of_words(cls, words: Collection[str]) -> "Splitting":
@@ -36,15 +38,20 @@ class Splitting:
 class Moses:
     """The Moses tokeniser and detokeniser, for languages with spaces."""
 
-    def __init__(self, language: str, escapes: bool = True, splits_hyphens: bool = False) -> None:
+    def __init__(self, language: str, way: Splitting) -> None:
         import sacremoses
 
-        self._options = {"escape": escapes, "aggressive_dash_splits": splits_hyphens}
+        self._options = {"escape": way.escapes, "aggressive_dash_splits": way.splits_hyphens}
+        self._normalize = str
+        if way.normalizes_punctuation:
+            self._normalize = sacremoses.MosesPunctNormalizer(
+                language, pre_replace_unicode_punct=True, post_remove_control_chars=True
+            ).normalize
         self._tokenizer = sacremoses.MosesTokenizer(language)
         self._detokenizer = sacremoses.MosesDetokenizer(language)
 
     def split(self, sentence: str) -> str:
-        return self._tokenizer.tokenize(sentence, return_str=True, **self._options)
+        return self._tokenizer.tokenize(self._normalize(sentence), return_str=True, **self._options)
 
     def join(self, words: str) -> str:
         return self._detokenizer.detokenize(words.split())
@@ -70,8 +77,7 @@ class Tokenizer:
         base = base_language(language)
         self._splitter: Jieba | Moses | None = None
         if splitting.splits_words:
-            options = splitting.escapes, splitting.splits_hyphens
-            self._splitter = Jieba() if base == "zh" else Moses(base, *options)
+            self._splitter = Jieba() if base == "zh" else Moses(base, splitting)
         self._lowercase = lowercase
 
     def split(self, sentence: str) -> str:

@@ -19,7 +19,8 @@ from .folding import folded_weights
 
 Weights = dict[str, Tensor]
 
-_ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "gelu_accurate": "GELUTanh", "swiglu": "SWISH"}
+_ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "gelu_accurate": "GELUTanh"}
+_ACTIVATIONS |= {"swish": "SWISH", "swiglu": "SWISH"}
 # Where CTranslate2 keeps each of a layer's norms.
 _NORMS = {
     "self_attn_layer_norm": "self_attention/layer_norm",
@@ -52,7 +53,7 @@ def write(model: Any, folder: Path, quantization: str | None) -> None:
     # Copies, as CTranslate2 quantises in place.
     weights = {key: weight.clone() for key, weight in folded_weights(model).items()}
     whole = _TransformerSpec(*(_stack(stack, weights) for stack in model.stacks))
-    whole.decoder.projection.weight = weights["decoder.output_projection.weight"].numpy()
+    _set_linear(whole.decoder.projection, weights, "decoder.output_projection")
     source, target = (token_names(s.dictionary, CTRANSLATE2_PADDING) for s in model.stacks)
     whole.register_source_vocabulary(source)
     whole.register_target_vocabulary(target)
@@ -147,4 +148,5 @@ def _set_norm(norm: Any, weights: Weights, name: str) -> None:
 
 def _set_linear(linear: Any, weights: Weights, *names: str) -> None:
     for kind in ("weight", "bias"):
-        setattr(linear, kind, torch.cat([weights[f"{name}.{kind}"] for name in names]).numpy())
+        if f"{names[0]}.{kind}" in weights:
+            setattr(linear, kind, torch.cat([weights[f"{n}.{kind}"] for n in names]).numpy())

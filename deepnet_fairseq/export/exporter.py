@@ -125,7 +125,7 @@ class Exporter:
         from .huggingface.checks import Checker
         from .huggingface.writing import Writer
 
-        checker = Checker(self._path, self.model, data, self.sample)
+        checker = Checker(self._path, self.model, data, self.sample, directions)
         with staged(out) as partial:
             partial.mkdir()
             writer = Writer(_copy_vocabularies(data, partial), self.model, directions)

@@ -61,6 +61,7 @@ def blocker(model: Any, also_known: type | None = None) -> str | None:
 def modern_flags(model: Any) -> str:
     """The model's flags that fairseq's and Hugging Face's stock Transformers lack."""
     parts = model.encoder.spec.block.modern_parts() | model.decoder.spec.block.modern_parts()
+    parts |= {"output_bias": True} if model.decoder.output_projection.bias is not None else {}
     return ", ".join(flag(name) + ("" if v is True else f" {v}") for name, v in parts.items())
 
 

@@ -14,7 +14,7 @@ from ..corpus import languages
 from ..corpus.locations import STANDARD_INPUT
 from ..corpus.reading.reader import read_parallel
 from ..corpus.reading.records import ColumnRole, Request, StandIn
-from ..corpus.words import Moses
+from ..corpus.words import Moses, Splitting
 from ..errors import ConfigError, DataError
 from .measuring import Corpus, measure, p_values
 
@@ -204,7 +204,8 @@ def paper_tokens(corpus: Corpus, language: str, split_compounds: bool) -> Corpus
     from sacremoses import MosesPunctNormalizer
 
     known = languages.identify(language)
-    moses, punctuation = Moses(str(known.language) if known else language), MosesPunctNormalizer()
+    moses = Moses(str(known.language) if known else language, Splitting())
+    punctuation = MosesPunctNormalizer()
     plain = map(moses.join, corpus)
     if not split_compounds:
         return [moses.split(line) for line in plain]

@@ -18,6 +18,8 @@ from .machine import is_amd
 
 SWITCH = "DEEPNET_PRODUCTS"
 LIBRARIES = ("torch", "onednn")
+# A GPU's matrix kernels need rows whose length is a multiple of this.
+COLUMN_MULTIPLE = 8
 # Below this many multiplications, calling oneDNN costs more than it can save.
 _FEWEST_FOR_ONEDNN = 2**22
 

@@ -127,6 +127,7 @@ class DeepTransformerConfig(DecoderOptions, EncoderOptions):
         None, "the decoder's own layer combination, such as none (default: the encoder's)"
     )
     share_all_embeddings: bool = _option(False, "tie all embeddings (needs a joint dictionary)")
+    output_bias: bool = _option(False, "add a bias to the logits, as Marian's models do")
     max_source_positions: int = _option(1024, "most tokens in a source sentence")
     max_target_positions: int = _option(1024, "most tokens in a target sentence")
 

@@ -9,7 +9,9 @@ import torch
 from fairseq.data import Dictionary
 from fairseq.models import FairseqIncrementalDecoder
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
+from ..kernels.products import COLUMN_MULTIPLE
 from ..nn.attention import Context
 from ..nn.backends import Padded, padding_mask
 from ..nn.cache import DecodingCache, DecodingStep, Workspace
@@ -34,7 +36,10 @@ class Decoder(TokenStack, FairseqIncrementalDecoder):
         self, cfg: Any, dictionary: Dictionary, embed_tokens: nn.Embedding, max_positions: int
     ) -> None:
         super().__init__(cfg, dictionary, embed_tokens, max_positions)
-        self.output_projection = Linear(self.spec.width, len(dictionary), bias=False)
+        has_bias = self.stamp.get("output_bias", False)
+        self.output_projection = Linear(self.spec.width, len(dictionary), bias=has_bias)
+        if has_bias:
+            nn.init.zeros_(self.output_projection.bias)
         if cfg.share_decoder_input_output_embed or getattr(cfg, "share_all_embeddings", False):
             self.output_projection.weight = embed_tokens.weight
         else:
@@ -79,6 +84,17 @@ class Decoder(TokenStack, FairseqIncrementalDecoder):
 
     def output_layer(self, features: Tensor) -> Tensor:
         return self.output_projection(features)
+
+    def output_factors(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """(rows, inner) and (vocabulary, inner), whose product is the logits of (rows, width).
+
+        A bias becomes one more column, so that a loss which keeps no logits needn't know of it.
+        """
+        weight, bias = self.output_projection.weight, self.output_projection.bias
+        if bias is None:
+            return features, weight
+        columns = pad(bias[:, None], (0, COLUMN_MULTIPLE - 1))
+        return pad(features, (0, COLUMN_MULTIPLE), value=1), torch.cat([weight, columns], 1)
 
     def extract_features(
         self,

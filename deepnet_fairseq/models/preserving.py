@@ -28,7 +28,7 @@ Stacks = dict[Side, TokenStack]
 
 # The models are compared on random sentences of a dictionary's first, most frequent tokens.
 _TOKENS, _SENTENCES, _LENGTH = 1000, 2, 12
-_TABLES = "embed_tokens.weight", "output_projection.weight"
+_TABLES = "embed_tokens.weight", "output_projection.weight", "output_projection.bias"
 # Far above what LN's epsilon and rounding do to a logit, and far below what a layer does.
 _MOST_CHANGE = 1e-2
 _REWRITTEN = "layers.", "history.", stamp.STAMP_KEY

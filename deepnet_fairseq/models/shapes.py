@@ -10,6 +10,7 @@ from fairseq.models.roberta.model import RobertaClassificationHead, RobertaLMHea
 from torch import Tensor, nn
 
 from ..errors import ConfigError
+from ..nn.activations import CLASSIC
 from ..nn.embedding import new_embedding
 from ..nn.spec import Side
 from .base import DeepModel
@@ -111,8 +112,8 @@ class DeepMaskedModel(DeepModel, FairseqEncoderModel):
         positions = cfg.max_positions or task.cfg.tokens_per_sample
         super().__init__(Encoder(cfg, dictionary, embedding, positions))
         self.cfg = cfg
-        # The head has no gate, and takes RoBERTa's own activation in place of a gated one.
-        activation = "gelu" if self.encoder.spec.block.is_gated else cfg.activation_fn
+        # The head is fairseq's, and takes RoBERTa's own activation for one that fairseq lacks.
+        activation = cfg.activation_fn if cfg.activation_fn in CLASSIC else "gelu"
         self.lm_head = RobertaLMHead(width, len(dictionary), activation, embedding.weight)
         self.classification_heads = nn.ModuleDict()
 

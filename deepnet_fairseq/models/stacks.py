@@ -18,7 +18,7 @@ _CHOICES: dict[str, Any] = {
     "decoder_layer_combination": COMBINATIONS,
 }
 # The options, after --encoder- or --decoder-, behind a spec's fields.
-_SIDE_OPTIONS = {
+SIDE_FIELDS = {
     "depth": "layers",
     "width": "embed_dim",
     "ffn_width": "ffn_embed_dim",
@@ -143,7 +143,7 @@ def _validate_method_options(cfg: Any) -> None:
 def _validate_side(cfg: Any, side: Side) -> None:
     prefix = f"--{side.value}"
     spec = stack_spec(cfg, side)
-    flags = {field: flag(f"{side.value}_{name}") for field, name in _SIDE_OPTIONS.items()}
+    flags = {field: flag(f"{side.value}_{name}") for field, name in SIDE_FIELDS.items()}
     if fault := spec.fault(lambda field: flags.get(field, flag(field))):
         raise ConfigError(fault)
     normalizes_first = SCHEMES[cfg.residual_scheme].normalizes_first

@@ -40,6 +40,7 @@ SIDE_OPTIONS = ("layers", "embed_dim", "ffn_embed_dim", "attention_heads", "lear
 
 # The options that formats 1 and 2 lack, and that another project may mean something else by.
 LATER_OPTIONS = {name: usual for name, usual in vars(Block()).items() if name not in MODEL_OPTIONS}
+LATER_OPTIONS["output_bias"] = False
 # Set for LATER_SCHEMES, to tell them from a user's older scheme with the same name and keys.
 _BUILT_IN = "built_in"
 # fairseq 0.12.2 keeps untrained copies of the encoder's weights for its inference fast path.
@@ -57,6 +58,8 @@ def describe(cfg: Any, side: Side) -> Stamp:
     scheme = scheme_of(cfg, side)
     is_later = SCHEMES[cfg.residual_scheme] is LATER_SCHEMES.get(cfg.residual_scheme)
     added = scheme.spec.block.modern_parts()
+    if side is Side.DECODER and getattr(cfg, "output_bias", False):
+        added["output_bias"] = True
     # Under any --arch, a user's method may read any of them.
     has_own_code = not are_built_in(type(scheme), COMBINATIONS[combination_name(cfg, side)])
     added |= {flag(n): v for n, v in scheme.spec.options.items() if has_own_code or hasattr(cfg, n)}

@@ -11,7 +11,10 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": torch.relu,
     "gelu": functional.gelu,
     "gelu_accurate": partial(functional.gelu, approximate="tanh"),
+    "swish": functional.silu,
     "swiglu": functional.silu,
 }
+# Those that fairseq's own models have too.
+CLASSIC = ("relu", "gelu", "gelu_accurate")
 # These act on a gate, which then multiplies the values of the first matrix.
 GATED = ("swiglu",)

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from .activations import ACTIVATIONS, GATED
+from .activations import ACTIVATIONS, CLASSIC, GATED
 from .norms import NORMS
 from .positions import POSITION_TYPES
 from .roles import Role as Role  # Methods import it from here.
@@ -58,7 +58,7 @@ class Block:
 
     def modern_parts(self) -> dict[str, Any]:
         """The options that a Transformer of 2017 lacks, with their values."""
-        classic = Block("relu" if self.is_gated else self.activation_fn)
+        classic = Block(self.activation_fn if self.activation_fn in CLASSIC else "relu")
         return {name: value for name, value in vars(self).items() if value != vars(classic)[name]}
 
 

@@ -144,7 +144,7 @@ class DeepnetCrossEntropy(LabelSmoothedCrossEntropyCriterion):
             most_rows=_ROWS_ON_A_CPU if features.is_cpu else _ROWS_ON_A_GPU,
             copies=2,
         )
-        return _LossInParts.apply(features, decoder.output_projection.weight, loss)
+        return _LossInParts.apply(*decoder.output_factors(features), loss)
 
     def compute_loss(
         self, model: Any, net_output: Any, sample: dict[str, Any], reduce: bool = True

@@ -5,11 +5,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from ..kernels.products import add_product, linear
+from ..kernels.products import COLUMN_MULTIPLE, add_product, linear
 
 _FEWEST_PARTS = 4
-# A GPU's matrix kernels need rows whose length is a multiple of this.
-_COLUMN_MULTIPLE = 8
 
 
 @torch.no_grad()
@@ -31,7 +29,7 @@ def loss_in_parts(
     # torch.compile would compile anew for a part of one row.
     count = min(max(_FEWEST_PARTS, -(-len(target) // most_rows)), len(target) // 2)
     size, low = len(weight), weight.detach().to(dtype)
-    if spare := -size % _COLUMN_MULTIPLE:
+    if spare := -size % COLUMN_MULTIPLE:
         low = torch.nn.functional.pad(low, (0, 0, 0, spare))
     # Held as (width, vocabulary), so that no library has to turn the logits' gradient in memory.
     weight_grad = weight.new_zeros(low.T.shape)

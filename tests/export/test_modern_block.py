@@ -83,7 +83,7 @@ def test_it_grows_and_is_not_resumed_as_another_block(modern, data, tmp_path):
     "flags",
     [
         "--arch transformer_prenorm_modern --kv-heads 1 --layernorm-embedding",
-        "--arch transformer_periln",
+        "--arch transformer_periln --activation-fn swish --output-bias",
         "--arch transformer_periln --norm-type rms --position-type rotary --kv-heads 1",
         "--qk-norm --activation-fn swiglu --no-token-positional-embeddings",
         "--position-type rotary --kv-heads 2 --decoder-attention-heads 4 --decoder-embed-dim 32",

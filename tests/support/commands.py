@@ -5,6 +5,7 @@ import contextlib
 import functools
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -34,6 +35,16 @@ TRAINING = """--user-dir deepnet_fairseq --arch transformer_deepnorm
     --max-tokens 200 --max-update 4 --num-workers 0 --log-format json --log-interval 1 --cpu"""
 TORCHRUN = """torchrun --nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0
     --local-addr 127.0.0.1 --no-python"""
+
+
+WITHOUT_FAIRSEQ = (
+    "import sys\nsys.modules.update(fairseq=None, deepnet_fairseq=None, omegaconf=None)\n"
+)
+
+
+def page_commands(page):
+    """The indented lines of a page of the manual."""
+    return re.findall(r"^    (\S.*)", page.read_text().replace("\\\n", ""), re.MULTILINE)
 
 
 def words(arguments):

@@ -40,9 +40,9 @@ def flat_gradient(model):
     return torch.cat([parameter.grad.flatten() for parameter in model.parameters()])
 
 
-@pytest.mark.parametrize("skipped", [0, 1])
-def test_the_plain_loss_and_gradient_are_half_of_the_authors(skipped, monkeypatch):
-    model, own = perturbed(build("deepnorm", "--dropout 0.3")).train(), sample()
+@pytest.mark.parametrize("skipped, flags", [(0, ""), (1, "--output-bias")])
+def test_the_plain_loss_and_gradient_are_half_of_the_authors(skipped, flags, monkeypatch):
+    model, own = perturbed(build("deepnorm", f"--dropout 0.3 {flags}")).train(), sample()
     twin, rows, whole = copy.deepcopy(model), [], ours.loss_and_gradient
     monkeypatch.setattr(ours, "_ROWS_ON_A_CPU", 8)
     monkeypatch.setattr(
@@ -65,7 +65,11 @@ def test_the_packed_step_pairs_each_token_with_its_copy(way, request, monkeypatc
     """Both ways get the same masks here: a fixed factor for each copy and channel."""
     device = request.getfixturevalue("gpu") if way == "graph" else "cpu"
     monkeypatch.setattr(spans.RowSpans, "attend", attend_by_mask)
-    plain, own, masks = perturbed(build("deepnorm")).train(), sample(), torch.rand(2, 16) + 0.5
+    plain, own, masks = (
+        perturbed(build("deepnorm", "--output-bias")).train(),
+        sample(),
+        torch.rand(2, 16) + 0.5,
+    )
     step = packed.PackedStep(copy.deepcopy(plain).to(device), criterion_for(), 60)
 
     on_device = masks.to(device)

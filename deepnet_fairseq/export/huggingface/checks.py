@@ -17,6 +17,7 @@ from ...corpus.binarize import piece_ids
 from ...corpus.folder import DataFolder
 from ...corpus.workers import batched
 from ...errors import MismatchError
+from ...inference.exported_model import Directions
 from ...inference.fairseq_engine import FairseqEngine
 from ...inference.huggingface.labels import IGNORED
 from ...inference.sample import Sample
@@ -51,7 +52,10 @@ class Direction:
 class Checker:
     """Each check says what it found, or raises a MismatchError."""
 
-    def __init__(self, checkpoint: Path, model: Any, data: DataFolder, sample: Sample) -> None:
+    def __init__(
+        self, checkpoint: Path, model: Any, data: DataFolder, sample: Sample, directions: Directions
+    ) -> None:
+        self._tags = {tag for both in directions.values() for side in both for tag in side}
         self._checkpoint, self._model, self._data, self._sample = checkpoint, model, data, sample
         self._dictionaries: list[Dictionary] = [stack.dictionary for stack in model.stacks]
 
@@ -107,7 +111,7 @@ class Checker:
     def _pieces(self, language: str) -> list[list[int]]:
         """The ids of all that text can be segmented into, which no tag is, in short rows."""
         dictionary = Dictionary.load(str(self._data.dictionary_path(language)))
-        special = dictionary.symbols[: dictionary.nspecial]
+        special = {*dictionary.symbols[: dictionary.nspecial], *self._tags}
         ids = (index for piece, index in dictionary.indices.items() if piece not in special)
         return list(batched(ids, _PIECES_A_TEXT))
 

@@ -7,6 +7,7 @@ import transformers
 from torch import Tensor
 from torch.nn.functional import pad
 
+from ...checkpoints.vetting import OUTPUT_LAYER
 from ...errors import CheckpointError
 from ...inference.huggingface.modeling_deepnet import DeepnetConfig, DeepnetForConditionalGeneration
 from ...inference.huggingface.modeling_mended import MENDED
@@ -14,14 +15,13 @@ from ...nn.spec import are_built_in
 from .. import folding
 
 # By whether the model is pre-norm, learns its positions, and normalises its embeddings.
-_STOCK_TYPES = {
+STOCK_TYPES = {
     (False, False, False): "fsmt",
     (True, False, False): "m2m_100",
     (False, True, True): "bart",
     (True, True, True): "mbart",
 }
-_ACTIVATIONS = {"relu": "relu", "gelu": "gelu", "gelu_accurate": "gelu_pytorch_tanh"}
-_OUTPUT = "decoder.output_projection.weight"
+ACTIVATIONS = {"relu": "relu", "gelu": "gelu", "gelu_accurate": "gelu_pytorch_tanh"}
 _TRAINING_ONLY = ("side", "checkpoint_activations", "compile_backend", "steady")
 _BOOKKEEPING = ("version", "version_stamp", "_float_tensor")
 
@@ -58,7 +58,7 @@ def _stock_type(model: Any) -> str | None:
     if folding.modern_flags(model):
         return None
     kind = encoder.scheme.normalizes_first, encoder.learned_positions
-    found = _STOCK_TYPES.get((*kind, encoder.layernorm_embedding is not None))
+    found = STOCK_TYPES.get((*kind, encoder.layernorm_embedding is not None))
     # The others have one size of vocabulary, and further output rows would change the softmax.
     return found if found == "fsmt" or len(encoder.dictionary) <= len(decoder.dictionary) else None
 
@@ -76,7 +76,7 @@ def _stock(model: Any, model_type: str, weights: dict[str, Tensor]) -> Any:
     options = _token_ids(model) | {
         "auto_map": {"AutoModelForSeq2SeqLM": f"modeling_mended.{kind.__name__}"},
         "d_model": spec.width,
-        "activation_function": _ACTIVATIONS[spec.activation],
+        "activation_function": ACTIVATIONS[spec.activation],
         "scale_embedding": encoder.embed_scale != 1,
         "max_position_embeddings": positions,
         # These classes tie all three tables or none.
@@ -100,7 +100,7 @@ def _stock(model: Any, model_type: str, weights: dict[str, Tensor]) -> Any:
         key = "model.encoder.embed_tokens.weight"
         weights[key] = pad(weights[key], (0, 0, 0, targets - sources))
         weights["model.shared.weight"] = weights[key]
-        weights["lm_head.weight"] = weights.pop(f"model.{_OUTPUT}")
+        weights["lm_head.weight"] = weights.pop(f"model.{OUTPUT_LAYER}")
     return _filled(kind(transformers.AutoConfig.for_model(model_type, **options)), weights)
 
 
@@ -118,7 +118,7 @@ def _own(model: Any, folds: bool, weights: dict[str, Tensor]) -> Any:
             "learned_positions": stack.learned_positions,
             "layernorm_embedding": stack.layernorm_embedding is not None,
         }
-    weights["lm_head.weight"] = weights.pop(_OUTPUT)
+    weights = {k.replace("decoder.output_projection.", "lm_head."): w for k, w in weights.items()}
     tables = {"encoder.embed_tokens": model.encoder.embed_tokens}
     tables["lm_head"] = model.decoder.output_projection
     tied = {
@@ -130,6 +130,7 @@ def _own(model: Any, folds: bool, weights: dict[str, Tensor]) -> Any:
         "stacks": stacks,
         "split_projections": True,
         "tied": tied,
+        "output_bias": "lm_head.bias" in weights,
         "vocab_size": len(model.decoder.dictionary),
         "auto_map": {
             "AutoConfig": "modeling_deepnet.DeepnetConfig",

@@ -119,8 +119,9 @@ class TransformersEngine(ExportEngine):
             tokens = row[is_real].tolist()
             # A vocabulary that is too small to fill the beam leaves rows empty.
             if tokens:
-                # The dictionary's file lacks the tags, which come after its symbols.
-                pieces = symbols.string([token for token in tokens if token < len(symbols)])
+                # A task adds those tags that the dictionary's file lacks after its symbols.
+                known = [token for token in tokens if token < len(symbols)]
+                pieces = symbols.string(known, extra_symbols_to_ignore=self._target_tags)
                 score = own[is_real].sum().item() / len(tokens) ** self.decoding.penalty
                 hypotheses.append(Hypothesis(pieces, score, len(tokens) - 1))
         return hypotheses

@@ -27,6 +27,7 @@ class DeepnetConfig(PreTrainedConfig):
     tied: dict[str, str] | None = None
     # Formats 2 and 3 have query, key and value in one matrix.
     split_projections: bool = False
+    output_bias: bool = False
     is_encoder_decoder: bool = True
 
 
@@ -44,7 +45,7 @@ class DeepnetForConditionalGeneration(
         super().__init__(config)
         self.encoder, self.decoder = Encoder(Side.ENCODER, config), Decoder(Side.DECODER, config)
         vocabulary, width = self.decoder.embed_tokens.weight.shape
-        self.lm_head = nn.Linear(width, vocabulary, bias=False)
+        self.lm_head = nn.Linear(width, vocabulary, bias=config.output_bias)
         # `transformers` builds a model without values, and fills it by its attributes' names.
         # So every buffer is saved, and nothing is renamed as it is for fairseq.
         for module in self.modules():

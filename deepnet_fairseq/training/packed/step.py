@@ -77,7 +77,7 @@ class PackedStep:
             # Transparent attention gives each decoder layer a memory of its own.
             memories = list(encoded) if encoded.dim() == 4 else [encoded]
             features = self._run_stack(decoder, batch.decoder, Packed(batch.cross_spans), memories)
-            features, weight = features.squeeze(0), decoder.output_projection.weight
+            features, weight = decoder.output_factors(features.squeeze(0))
             if len(batch.order):
                 features = features.index_select(0, batch.order)
             options = self.matrix_dtype, self.way.loss_rows, 2 if len(batch.order) else 1

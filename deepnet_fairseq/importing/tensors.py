@@ -8,10 +8,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...errors import CheckpointError
-from ...models import stamp
-from ...nn.spec import Side
-from ..vetting import EMBEDDING, OUTPUT_LAYER, require_tied, require_vocabularies, tied_keys
+from ..checkpoints.vetting import (
+    EMBEDDING,
+    OUTPUT_LAYER,
+    require_tied,
+    require_vocabularies,
+    tied_keys,
+)
+from ..errors import CheckpointError
+from ..models import stamp
+from ..nn.spec import Side
 
 Weights = dict[str, Tensor]
 
@@ -65,12 +71,12 @@ def fill(model: Any, saved: Weights) -> Account:
             strays.append(key)
         found |= parts
     if strays:
-        raise CheckpointError(f"our model has no place for its {_listed(strays)}")
+        raise CheckpointError(f"our model has no place for its {listed(strays)}")
     if tied_keys(model.cfg) and EMBEDDING in found:
         # Older fairseq saved no output layer if it was tied.
         found.setdefault(OUTPUT_LAYER, found[EMBEDDING])
     if missing := [key for key in wanted if key not in found]:
-        raise CheckpointError(f"it has nothing for our {_listed(missing)}")
+        raise CheckpointError(f"it has nothing for our {listed(missing)}")
     require_vocabularies(found, model)
     for key, tensor in found.items():
         if tensor.shape != wanted[key].shape:
@@ -95,12 +101,13 @@ def _converted(key: str, saved: Weights) -> Weights:
         # The fork never reads above the diagonal, where --init-value one leaves ones.
         return {key: tensor.squeeze(-1).tril()}
     # Unlike `simple_dlcl_*`, `dlcl_*` gives W a third axis and counts its LNs from 1.
-    if (match := _HISTORY_NORM.fullmatch(key)) and saved[f"{match[1]}.weight"].dim() == 3:
+    match = _HISTORY_NORM.fullmatch(key)
+    if match and saved.get(f"{match[1]}.weight", tensor).dim() == 3:
         return {f"{match[1]}.layer_norms.{int(match[2]) - 1}.{match[3]}": tensor}
     for pattern, replacement in _RENAMES.items():
         key = re.sub(pattern, replacement, key)
     return {key: tensor}
 
 
-def _listed(keys: list[str]) -> str:
+def listed(keys: list[str]) -> str:
     return ", ".join(keys[:3]) + (f" and {len(keys) - 3} more tensors" if len(keys) > 3 else "")

@@ -1,4 +1,4 @@
-"""`imported/` holds what other projects saved and computed under experiments/imports.py."""
+"""`samples/` holds what other projects saved and computed under experiments/imports.py."""
 
 import json
 import shutil
@@ -11,12 +11,12 @@ from fairseq.models import ARCH_MODEL_NAME_REGISTRY
 from omegaconf import OmegaConf
 from support.commands import generate, load, refusal, run, tagged
 
-from deepnet_fairseq.checkpoints.importing.convert import import_checkpoint
-from deepnet_fairseq.checkpoints.importing.origins import identify
-from deepnet_fairseq.checkpoints.importing.reading import Foreign, read_foreign
 from deepnet_fairseq.errors import DeepnetError
+from deepnet_fairseq.importing.convert import import_checkpoint
+from deepnet_fairseq.importing.origins import identify
+from deepnet_fairseq.importing.reading import Foreign, read_foreign
 
-SAMPLES = Path(__file__).with_name("imported")
+SAMPLES = Path(__file__).with_name("samples")
 WORDS = SAMPLES / "data"
 PAD = 1
 SCHEDULE = "--optimizer adam --lr 1e-2 --max-tokens 200 --max-update 2 --num-workers 0 --cpu"
@@ -83,7 +83,9 @@ def test_an_import_has_the_logits_of_the_project_that_saved_it(
     name, project, arch, tmp_path, caplog
 ):
     result = import_checkpoint(SAMPLES / f"{name}.pt", WORDS, tmp_path / "out.pt")
-    assert (result.project, result.flags[1]) == (project, f"transformer_{arch}")
+    assert (
+        f" is from {project}, " in result.findings[0] and result.flags[1] == f"transformer_{arch}"
+    )
     assert_as_the_original(tmp_path / "out.pt", name)
     assert ("--encoder-learnable False acts only in training" in caplog.text) == ("frozen" in name)
 

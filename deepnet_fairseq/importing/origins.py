@@ -6,11 +6,12 @@ from dataclasses import dataclass, fields
 
 from fairseq.models import ARCH_CONFIG_REGISTRY, ARCH_MODEL_NAME_REGISTRY
 
-from ...errors import CheckpointError
-from ...models import stamp
-from ...models.config import DeepTransformerConfig, flag
-from ...nn.spec import Side
-from .reading import Foreign, Options
+from ..checkpoints.flags import Options
+from ..errors import CheckpointError
+from ..models import stamp
+from ..models.config import DeepTransformerConfig, flag
+from ..nn.spec import Side
+from .reading import Foreign
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +47,7 @@ _NOT_CARRIED = (
     *stamp.LATER_OPTIONS,
 )
 # Learned positions follow the rows of <s> and <pad>.
-_FIRST_POSITION = 2
+FIRST_POSITION = 2
 
 
 @dataclass(frozen=True)
@@ -154,7 +155,7 @@ def _carried(saved: Options, foreign: Foreign) -> Options:
         saved[limit] = saved.get(limit) or foreign.task.get(limit)
         # The table decides, as fairseq 0.5 made 1,024 rows whatever the limit.
         if (table := foreign.weights.get(f"{side.value}.embed_positions.weight")) is not None:
-            saved[limit] = len(table) - _FIRST_POSITION
+            saved[limit] = len(table) - FIRST_POSITION
         # The other projects ignore this contradiction, and we refuse it.
         if saved.get("no_token_positional_embeddings"):
             saved[f"{side.value}_learned_pos"] = False

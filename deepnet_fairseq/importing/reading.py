@@ -8,9 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..storage import naming_failures, read_checkpoint
-
-Options = dict[str, Any]
+from ..checkpoints.flags import Options
+from ..checkpoints.storage import naming_failures, read_checkpoint
 
 # Older fairseq pickled its meters, and for a while its configuration as omegaconf's objects.
 _PICKLED = {

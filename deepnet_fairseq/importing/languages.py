@@ -3,15 +3,15 @@
 import logging
 from pathlib import Path
 
-from ...errors import CheckpointError, ConfigError, DataError
-from ..fingerprint import Fingerprint
-from .reading import Foreign, Options
+from ..checkpoints.fingerprint import Fingerprint
+from ..checkpoints.flags import MULTILINGUAL, Options
+from ..errors import CheckpointError, ConfigError, DataError
+from .reading import Foreign
 
 logger = logging.getLogger(__name__)
 
 Direction = tuple[str, str]
 
-_MULTILINGUAL = "translation_multi_simple_epoch"
 _TAG_OPTIONS = ("encoder_langtok", "decoder_langtok", "lang_tok_replacing_bos_eos")
 
 
@@ -21,8 +21,8 @@ def task_options(foreign: Foreign, data: Path, asked: Direction | None) -> Optio
     if task == "translation":
         source, target = _direction(foreign, data, asked)
         return {"source_lang": source, "target_lang": target}
-    if task != _MULTILINGUAL:
-        raise CheckpointError(f"its --task {task} is neither translation nor {_MULTILINGUAL}")
+    if task != MULTILINGUAL:
+        raise CheckpointError(f"its --task {task} is neither translation nor {MULTILINGUAL}")
     if asked:
         raise ConfigError("a multilingual checkpoint names its directions; drop --source-lang")
     return _multilingual(foreign.task, data)
@@ -59,7 +59,7 @@ def _direction(foreign: Foreign, data: Path, asked: Direction | None) -> Directi
 def _multilingual(saved: Options, data: Path) -> Options:
     if "mono_dae" in (saved.get("extra_data") or ()):
         raise CheckpointError("its --extra-data mono_dae adds a token that translation lacks")
-    options = {"task": _MULTILINGUAL} | {
+    options = {"task": MULTILINGUAL} | {
         name: saved.get(name)
         for name in ("lang_pairs", "langs", "lang_tok_style", "langtoks_specs", *_TAG_OPTIONS)
     }

@@ -1,1 +1,0 @@
-"""Converting the checkpoints of fairseq, torchscale and the DLCL authors' fork into ours."""

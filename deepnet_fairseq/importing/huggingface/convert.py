@@ -1,0 +1,101 @@
+"""From a Hugging Face folder to a checkpoint and a data folder, which are checked against it."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import transformers
+from fairseq.data import Dictionary
+
+from ...checkpoints.composing import setup_task
+from ...checkpoints.flags import Options, as_flags, model_flags
+from ...checkpoints.storage import naming_failures, write_checkpoint
+from ...checkpoints.vetting import EMBEDDING, OUTPUT_BIAS, OUTPUT_LAYER
+from ...errors import ConfigError
+from ...files import require_literal, require_unused, staged
+from ..languages import Direction
+from ..tensors import Weights, fill
+from ..writing import Imported, imported_configuration, imported_state, require_new
+from . import models
+from .checks import Rows, check_logits, check_token_ids
+from .models import SOURCE_EMBEDDING
+from .tokenizers import Tokenizer, load_tokenizer
+from .vocabulary import Vocabulary
+
+logger = logging.getLogger(__name__)
+
+# The logit of a token that fairseq needs and the model lacks, such as <s> under Marian. No search
+# takes it, and label smoothing, which gives every token a share, still has a modest loss.
+_NEVER = -50.0
+
+
+def import_folder(folder: Path, data: Path, output: Path, directions: list[Direction]) -> Imported:
+    """Write the model in `folder` as ours, and its tokeniser as the new folder `data`."""
+    require_new(output)
+    require_unused(data, "--data")
+    require_literal(data.resolve())
+    if data.resolve().is_relative_to(output.resolve()):
+        raise ConfigError("--data is the folder to make, so --out needs another name")
+    logger.info(f"reading {folder}")
+    transformers.logging.disable_progress_bar()
+    with staged(data) as partial, naming_failures(folder):
+        original = models.load_model(folder)
+        arch, options = models.architecture(original)
+        weights = models.named_weights(original, options)
+        sizes = [len(weights[key]) for key in (SOURCE_EMBEDDING, EMBEDDING)]
+        vocabulary = Vocabulary(load_tokenizer(folder, original.config), sizes, directions)
+        _warn_of_added_tokens(vocabulary.tokenizer)
+        written, task_flags = vocabulary.write(partial), as_flags(vocabulary.task_options())
+        # Only fairseq's task knows the dictionaries, to which it may add language tags.
+        task = setup_task(imported_configuration(["--arch", arch, *task_flags], partial))
+        dictionaries = task.source_dictionary, task.target_dictionary
+        rows = list(map(_rows, dictionaries, vocabulary.ids))
+        _renumber(weights, rows, original.config, options)
+        options |= models.tying(weights, dictionaries[0] == dictionaries[1])
+        flags = model_flags(arch, options | {"output_bias": OUTPUT_BIAS in weights}) + task_flags
+        cfg = imported_configuration(flags, data.resolve())
+        model = task.build_model(cfg.model)
+        _fill(model, weights)
+        logger.info("checking the token ids and the logits")
+        checks = (
+            check_token_ids(vocabulary, written, model, rows),
+            check_logits(original, model, rows),
+        )
+        state = imported_state(cfg, task, model)
+    write_checkpoint(state, output)
+    pairs = ", ".join(map("-".join, vocabulary.directions))
+    summary = f"{folder} is a {type(original).__name__} for {pairs}. Compared with it, ours has"
+    lines = [summary, *(f"  {check}" for check in checks), f"wrote the data folder {data}"]
+    return Imported(lines, flags)
+
+
+def _warn_of_added_tokens(tokenizer: Tokenizer) -> None:
+    usual = {*tokenizer.stock.all_special_tokens, *tokenizer.tags().values()}
+    if added := sorted(tokenizer.stock.get_added_vocab().keys() - usual):
+        logger.warning(
+            f"{len(added):,} added token(s), such as {added[0]!r}, keep their rows, but we segment "
+            "text by the subword model alone"
+        )
+
+
+def _rows(dictionary: Dictionary, ids: dict[str, int]) -> Rows:
+    return [ids.get(symbol) for symbol in dictionary.symbols]
+
+
+def _renumber(weights: Weights, rows: list[Rows], config: Any, options: Options) -> None:
+    """Put the tables of tokens into the order of fairseq's dictionaries."""
+    source, target = rows
+    if (eos := target[Dictionary().eos()]) is not None:
+        scale = 1 if options["no_scale_embedding"] else weights[EMBEDDING].size(1) ** 0.5
+        models.start_with_end_of_sentence(weights, config.decoder_start_token_id, eos, scale)
+    if None in target or OUTPUT_BIAS in weights:
+        zeros = weights[OUTPUT_LAYER].new_zeros(len(weights[OUTPUT_LAYER]))
+        weights[OUTPUT_BIAS] = models.reordered(weights.get(OUTPUT_BIAS, zeros), target, _NEVER)
+    for key, own in ((SOURCE_EMBEDDING, source), (EMBEDDING, target), (OUTPUT_LAYER, target)):
+        weights[key] = models.reordered(weights[key], own)
+
+
+def _fill(model: Any, weights: Weights) -> None:
+    """Our own class also saves the constants that a checkpoint leaves out."""
+    constants = dict(model.named_buffers()).keys() - model.state_dict().keys()
+    fill(model, {key: tensor for key, tensor in weights.items() if key not in constants})
