@@ -18,6 +18,7 @@ from .main import parse_command
 
 _SETTING = re.compile(r"^\w+=")
 _OF_PREPARING = re.compile("(DOWNLOADS|TRAIN|VALID|TEST|SUBWORD|VOCAB_SIZE|PREPARE_FLAGS)=.")
+_OF_A_NEW_MODEL = re.compile("(ARCH|SUBWORD|VOCAB_SIZE)=.")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -59,6 +60,8 @@ def run(args: argparse.Namespace) -> None:
     settings = call.recipe().settings()
     if settings.prepared_data and (idle := list(filter(_OF_PREPARING.match, overrides))):
         raise ConfigError(f"{idle[0]} has no effect, as PREPARED_DATA is prepared already")
+    if settings.finetune_from and (idle := list(filter(_OF_A_NEW_MODEL.match, overrides))):
+        raise ConfigError(f"{idle[0]} has no effect, as the model of FINETUNE_FROM decides that")
     _vet(settings, stages, args)
     planner = call.planner(settings, renews_data=args.restart and "prepare" in named)
     if "train" in stages:

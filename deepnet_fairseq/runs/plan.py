@@ -69,6 +69,8 @@ class Plan:
     is_prepared: bool = False
     distill: Derivation | None = None
     grow: Derivation | None = None
+    # The checkpoint whose weights training starts from.
+    start: Path | None = None
     # Whether data or checkpoints of other settings are set aside, and not refused.
     restart: bool = False
 
@@ -98,7 +100,7 @@ class Plan:
         """The checksums of all that training starts from. Cached, as a corpus can be gigabytes."""
         if not self.identity:
             return []
-        starts = filter(Path.exists, [self.grow.output] if self.grow else [])
+        starts = filter(Path.exists, [self.start] if self.start else [])
         sentences = content_checksums(self.distill.output if self.distill else self.data)
         return sentences + [f"{path.name} {crc32(path)}" for path in starts]
 

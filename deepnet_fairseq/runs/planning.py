@@ -57,11 +57,18 @@ def plan_recipe(settings: Settings, root: Path, extra: Command, restart: bool = 
     folder, given = root / settings.model, settings.prepared_data
     data = Path(given).expanduser().resolve() if given else root / "data"
     require_literal(data, folder)
+    start = None
+    if settings.finetune_from:
+        from .finetuning import starting_from  # It loads torch, which other plans don't need.
+
+        start = Path(settings.finetune_from).expanduser().resolve()
+        settings = starting_from(start, settings, data, tuple(extra))
     method, extra = method_flags(settings), [*settings.train_flags, *extra]
     own_code = user_dir_flags([*method, *extra])
     distill = _distill(settings, root, data, own_code) if settings.distill_from else None
     grow = _grow(settings, root, [*method, *extra], own_code) if settings.grow_from else None
-    extra += ["--finetune-from-model", str(grow.output)] if grow else []
+    start = grow.output if grow else start
+    extra += ["--finetune-from-model", str(start)] if start else []
     train = [*launcher(settings), "fairseq-train", str(distill.output if distill else data)]
     train += [*method, *batch_flags(settings, extra), *length_flags(settings, data)]
     train += ["--save-dir", str(folder / "checkpoints"), "--log-format", "simple"]
@@ -93,6 +100,7 @@ def plan_recipe(settings: Settings, root: Path, extra: Command, restart: bool = 
         is_prepared=bool(given),
         distill=distill,
         grow=grow,
+        start=start,
         restart=restart,
     )
 

@@ -87,6 +87,7 @@ class Settings:
     distill_from: Text = ""
     distill_flags: Items = ()
     grow_from: Text = ""
+    finetune_from: Text = ""
 
     model: Folder = "default"
     arch: Text = "transformer_deepnorm"
@@ -148,6 +149,7 @@ class Settings:
             (self.distill_flags and not self.distill_from, "DISTILL_FLAGS needs DISTILL_FROM"),
             (self.distill_from and self.pairs, "DISTILL_FROM takes SOURCE and TARGET, not PAIRS"),
             (self.model in (self.distill_from, self.grow_from), "a MODEL can't be its own teacher"),
+            (self.finetune_from and self.grow_from, "give FINETUNE_FROM or GROW_FROM, not both"),
             (self.gpus and self.cpu_processes > 1, "CPU_PROCESSES needs GPUS=0"),
             (self.gpus and self.cpu_path == "plain", "CPU_PATH needs GPUS=0"),
             (self.node_rank >= self.nodes, "NODE_RANK must be below NODES"),
@@ -161,4 +163,4 @@ class Settings:
 KINDS: dict[str, Any] = {setting.name.upper(): setting.type for setting in fields(Settings)}
 # Recipes that are older than these settings may have parameters of the same names.
 LATER_SETTINGS = {"PREPARED_DATA", "DISTILL_FROM", "DISTILL_FLAGS", "GROW_FROM", "CPU_PATH"}
-LATER_SETTINGS |= {"SCHEDULE", "PATIENCE"}
+LATER_SETTINGS |= {"SCHEDULE", "PATIENCE", "FINETUNE_FROM"}

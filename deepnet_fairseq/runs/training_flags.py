@@ -41,16 +41,26 @@ def without_speed_options(words: list[str]) -> list[str]:
     return kept
 
 
+def trained_directions(settings: Settings) -> list[str]:
+    both = [way for pair in settings.pairs for way in (pair, reverse(pair))]
+    return both or [f"{settings.source}-{settings.target}"]
+
+
+def _task_flags(settings: Settings) -> Command:
+    if settings.pairs:
+        directions = ",".join(trained_directions(settings))
+        flags = ["--task", "translation_multi_simple_epoch", "--lang-pairs", directions]
+        return [*flags, "--encoder-langtok", "tgt", "--decoder-langtok"]
+    # fairseq would take the direction of a given folder's first file.
+    direction = ["--source-lang", settings.source, "--target-lang", settings.target]
+    return direction if settings.prepared_data else []
+
+
 def method_flags(settings: Settings) -> Command:
     """What is trained, and how, whatever the hardware and the length."""
     flags = ["--user-dir", "deepnet_fairseq"]
-    if settings.pairs:
-        directions = ",".join(f"{pair},{reverse(pair)}" for pair in settings.pairs)
-        flags += ["--task", "translation_multi_simple_epoch", "--lang-pairs", directions]
-        flags += ["--encoder-langtok", "tgt", "--decoder-langtok"]
-    elif settings.prepared_data:
-        # fairseq would take the direction of the folder's first file.
-        flags += ["--source-lang", settings.source, "--target-lang", settings.target]
+    # A trained model brings its task, among its `model_flags`.
+    flags += [] if settings.finetune_from else _task_flags(settings)
     flags += ["--arch", settings.arch, *settings.model_flags, "--criterion", settings.criterion]
     flags += ["--label-smoothing", "0.1", "--optimizer", settings.optimizer]
     scheduler, course = "inverse_sqrt", "--warmup-init-lr 1e-7"

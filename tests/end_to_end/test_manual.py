@@ -1,29 +1,28 @@
 """The manual's own commands, recipe and links."""
 
 import re
+import runpy
 import shlex
 import shutil
 
 import pytest
-from support.commands import ROOT, run
+from support.commands import ROOT, page_commands, run
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/*.md")]
 TINY = "--encoder-layers 1 --decoder-layers 1 --encoder-embed-dim 16 --encoder-ffn-embed-dim 16"
 
 
-def commands(page):
-    return re.findall(r"^    (\S.*)", page.read_text().replace("\\\n", ""), re.MULTILINE)
-
-
 def test_the_readmes_steps_go_from_text_to_a_score(text, tmp_path):
     shutil.copytree(text, tmp_path, dirs_exist_ok=True)
-    steps = [c for c in commands(ROOT / "README.md") if not re.match("scripts/|deepnet run", c)]
+    steps = [
+        c for c in page_commands(ROOT / "README.md") if not re.match("scripts/|deepnet run", c)
+    ]
     steps = [f"{s} {TINY} --num-workers 0" if s.startswith("fairseq-train") else s for s in steps]
     assert "BLEU = " in run("bash -e -c", shlex.quote("\n".join(steps)), cwd=tmp_path).stdout
 
 
 def test_ci_runs_the_readmes_scripts():
-    scripts = [c.split()[0] for c in commands(ROOT / "README.md") if c.startswith("scripts/")]
+    scripts = [c.split()[0] for c in page_commands(ROOT / "README.md") if c.startswith("scripts/")]
     assert sorted(scripts) == sorted(
         re.findall(r"^bash (\S+)", (ROOT / ".ci/run").read_text(), re.M)
     )
@@ -31,8 +30,10 @@ def test_ci_runs_the_readmes_scripts():
 
 def test_every_deepnet_run_in_the_manual_can_be_planned(tmp_path):
     (tmp_path / "data-bin").symlink_to(ROOT / "tests/formats/v1/sentencepiece")
-    lines = {c for page in PAGES for c in commands(page) if c.startswith("deepnet run ")}
+    lines = {c for page in PAGES for c in page_commands(page) if c.startswith("deepnet run ")}
     assert len(lines) > 10
+    # It needs the steps before it, with which test_huggingface_page.py runs it.
+    lines.remove("deepnet run tune.yaml")
     for line in lines:
         command = line.partition("#")[0].replace("run ", "run --dry-run ", 1)
         assert "deepnet score" in run(command, cwd=tmp_path).stdout
@@ -44,6 +45,12 @@ def test_the_manuals_own_recipe_runs(text, tmp_path):
     (folder / "recipe.yaml").write_text(recipe[1])
     result = run("deepnet run mine LAYERS=30 MAX_UPDATE=2 AVERAGE=1 --", TINY, cwd=tmp_path)
     assert "--lr 1e-3" in result.stderr and "runs/mine/deep_30/test.en-de.hyp" in result.stdout
+
+
+def test_the_reference_is_that_of_the_code():
+    """`python docs/reference.py` writes it again."""
+    script = runpy.run_path(str(ROOT / "docs/reference.py"))
+    assert script["PAGE"].read_text() == script["page"]()
 
 
 @pytest.mark.quick
