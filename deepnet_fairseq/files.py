@@ -98,7 +98,7 @@ def require_literal(*paths: Path | str) -> None:
 def require_unused(out: Path, flag: str = "--out") -> None:
     """Refuse to write a folder where there is anything but an empty one."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise DataError(f"{out} already exists; remove it or choose another {flag}")
+        raise DataError(f"{out} already exists; choose another {flag}, or move it away")
 
 
 def crc32(path: Path) -> str:

@@ -11,6 +11,7 @@ from fairseq.data.multilingual.multilingual_utils import get_lang_tok
 from torch import Tensor
 
 from ..corpus.folder import DataFolder
+from ..corpus.languages import closeness
 from ..errors import ConfigError, DataError
 from ..files import require_literal
 from ..models.config import DeepTransformerConfig
@@ -130,9 +131,18 @@ def _starts(
         elif symbol in known:
             starts.append(known.index(symbol))
         else:
-            parts = known_tags if symbol in tags else spelling(symbol, known)
+            is_tag = symbol in tags
+            parts = (_synonyms(symbol, known) or known_tags) if is_tag else spelling(symbol, known)
             starts.append([known.index(p) if p in known else _MEAN for p in parts] or [_MEAN])
     return starts
+
+
+def _synonyms(tag: str, known: Dictionary) -> list[str]:
+    """Tags of the same language under other codes, as an imported __fra_Latn__ is of __fr__."""
+    others = (
+        symbol for symbol in known.symbols if symbol.startswith("__") and symbol.endswith("__")
+    )
+    return [other for other in others if closeness(tag.strip("_[]"), other.strip("_"))]
 
 
 def spelling(piece: str, known: Dictionary) -> Iterator[str]:

@@ -172,6 +172,12 @@ class DataFolder:
         return Segmenter(self.model(language), self.tokenizer(language, tokenized))
 
 
+def require_sets_if_known(path: Path) -> None:
+    """For a command that also takes a bare folder of fairseq's."""
+    if (path / MANIFEST).is_file():
+        DataFolder.open(path).require_sets()
+
+
 def write_raw(folder: Path, stem: str, rows: Iterable[tuple[str, ...]]) -> None:
     """A set's source and references, under raw/."""
     (raw := folder / "raw").mkdir(exist_ok=True)

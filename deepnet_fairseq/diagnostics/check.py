@@ -10,6 +10,7 @@ import torch
 from ..checkpoints.integrity import allowing_non_finite, non_finite_keys
 from ..checkpoints.opening import Checkpoint
 from ..checkpoints.vetting import require_ours
+from ..corpus.folder import require_sets_if_known
 from ..inference.sample import Sample
 from . import findings, journal, measures
 
@@ -41,6 +42,7 @@ def check(path: Path, data: Path, split: str, cpu: bool = False) -> CheckResult:
     # One small backward pass is not worth compiling for.
     saved.cfg.model.compile_layers = None
     model = saved.model(task).to(device)
+    require_sets_if_known(data)
     task.load_dataset(split)
     sample, is_mature = Sample(task, split, model, device), updates >= mature_age
     measured = measures.model_statistics(model, sample)

@@ -14,7 +14,7 @@ from torch.torch_version import TorchVersion
 from ..checkpoints.opening import Checkpoint
 from ..checkpoints.storage import write_checkpoint
 from ..checkpoints.vetting import require_ours
-from ..corpus.folder import MANIFEST, DataFolder
+from ..corpus.folder import DataFolder, require_sets_if_known
 from ..errors import CheckpointError, ConfigError, MismatchError
 from ..files import require_unused, staged
 from ..inference.exported_model import (
@@ -78,8 +78,7 @@ class Exporter:
         self.model = self.saved.model(self._task)
         if not isinstance(self.model, DeepTransformerModel):
             raise CheckpointError(f"cannot use {path}: only an encoder-decoder can be exported")
-        if (data / MANIFEST).is_file():
-            DataFolder.open(data).require_sets()
+        require_sets_if_known(data)
         self._task.load_dataset(split)
         self.sample = Sample(self._task, split, self.model, torch.device("cpu"))
 

@@ -22,7 +22,7 @@ from ..nn.spec import Side
 Weights = dict[str, Tensor]
 
 # What holds nothing learned. Our model makes its own.
-_MARKER = re.compile(
+MARKER = re.compile(
     rf"(en|de)coder\.(version|{stamp.STAMP_KEY}|embed_positions\.(_float_tensor|weights))"
 )
 # No two projects use one name for different things, so one table serves them all.
@@ -57,12 +57,12 @@ def fill(model: Any, saved: Weights) -> Account:
     used = dict(saved)
     stamp.drop_fast_path_copies(used, f"{Side.ENCODER.value}.")
     dropped = Counter({"untrained copies for fairseq's fast path": len(saved) - len(used)})
-    for key in list(filter(_MARKER.fullmatch, used)):
+    for key in list(filter(MARKER.fullmatch, used)):
         del used[key]
         dropped["markers of versions and sinusoidal positions"] += 1
 
     own = model.state_dict()
-    wanted = {key: tensor for key, tensor in own.items() if not _MARKER.fullmatch(key)}
+    wanted = {key: tensor for key, tensor in own.items() if not MARKER.fullmatch(key)}
     found: Weights = {}
     strays = []
     for key in used:

@@ -72,6 +72,7 @@ def _checkpoint_in(folder: Path) -> Path:
         raise CheckpointError(
             f"{folder} is a folder, and not one from `deepnet export` or with a trained model; "
             f"it has neither {DESCRIPTION} nor a checkpoint"
+            + (". Run `deepnet import` on a Hugging Face one" * (folder / "config.json").is_file())
         )
     if len(found) > 1:
         names = ", ".join(path.relative_to(folder).parts[0] for path in found)

@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from fairseq.data.multilingual.multilingual_utils import get_lang_tok
 from fairseq.models import MODEL_DATACLASS_REGISTRY
 
 from ..checkpoints.flags import MULTILINGUAL, model_flags, tag_flags
@@ -39,7 +40,10 @@ def starting_from(model: Path, settings: Settings, data: Path, extra: tuple[str,
     if "--finetune-from-model" in flag_names(training):
         raise ConfigError("FINETUNE_FROM and --finetune-from-model both say where training starts")
     if not model.is_file():
-        raise ConfigError(f"FINETUNE_FROM takes a checkpoint, and there is no file {model}")
+        raise ConfigError(
+            f"FINETUNE_FROM takes a checkpoint's file, and {model} is none; `deepnet import` makes "
+            "one of a Hugging Face folder"
+        )
     if own_code := user_dir_flags(training):
         load_user_dir(own_code[1])
     saved = Checkpoint(model)
@@ -59,10 +63,14 @@ def starting_from(model: Path, settings: Settings, data: Path, extra: tuple[str,
     reused = split_flags(settings.prepare_flags, "--reuse", "?")[0].get("--reuse")
     given = settings.prepared_data or reused
     vocabulary = Path(given).expanduser() if given else _own_folder(saved, data)
+    known = saved.directions(vocabulary)
+    flags += _task_flags(saved.task(vocabulary), settings)
+    if known and (new := [way for way in trained_directions(settings) if way not in known]):
+        logger.warning(f"{model} translates {', '.join(known)}, and is to learn {', '.join(new)}")
     return replace(
         settings,
         arch=arch,
-        model_flags=(*flags[2:], *_task_flags(saved.task(vocabulary), settings), *kept),
+        model_flags=(*flags[2:], *kept),
         prepare_flags=(*settings.prepare_flags, *(() if given else ("--reuse", str(vocabulary)))),
     )
 
@@ -94,5 +102,11 @@ def _task_flags(task: Any, settings: Settings) -> list[str]:
     directions = trained_directions(settings)
     # Their order gives the tags their ids.
     languages = dict.fromkeys([*task.langs, *"-".join(directions).split("-")])
+    for language in languages:
+        if get_lang_tok(language, task.args.lang_tok_style) not in task.target_dictionary:
+            raise ConfigError(
+                f"the model of FINETUNE_FROM has no tag for {language}; name that direction to "
+                "`deepnet import`, or add it with `deepnet grow --lang-pairs`"
+            )
     flags = ["--task", MULTILINGUAL, "--lang-pairs", ",".join(directions)]
     return [*flags, "--langs", ",".join(languages), *tag_flags(task).split()]

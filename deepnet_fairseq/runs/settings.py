@@ -144,7 +144,11 @@ class Settings:
                 f"{falls}, which is {self.max_update}, so set that above WARMUP={self.warmup}",
             ),
             (not (self.pairs or self.source and self.target), "set SOURCE and TARGET, or PAIRS"),
-            (any(p.count("-") != 1 for p in self.pairs), "each of PAIRS is a pair such as de-en"),
+            (
+                any(p.count("-") != 1 for p in self.pairs),
+                "each of PAIRS is a pair such as de-en; for several, repeat PAIRS=, or in a recipe "
+                "write [de-en, fr-en]",
+            ),
             (self.train_only and not self.pairs, "TRAIN_ONLY names some of PAIRS"),
             (self.distill_flags and not self.distill_from, "DISTILL_FLAGS needs DISTILL_FROM"),
             (self.distill_from and self.pairs, "DISTILL_FROM takes SOURCE and TARGET, not PAIRS"),

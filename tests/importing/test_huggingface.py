@@ -15,6 +15,7 @@ from support.commands import load
 from support.hub_models import SOURCES, TARGETS
 from support.huggingface import FORMATS, LEARNED, SHORT, TEXTS, export, sample, translations
 from support.in_process import call, refused
+from support.own_data import learn_codes, moses
 
 from deepnet_fairseq import Translator
 from deepnet_fairseq.checkpoints.fingerprint import Fingerprint
@@ -98,6 +99,8 @@ def test_the_output_bias_follows_its_tokens_to_another_vocabulary(hub, data, tmp
         bias = load(tmp_path / name)["model"]["decoder.output_projection.bias"]
         biases.append(bias[Dictionary.load(str(folder / "dict.de.txt")).index(".")])
     assert biases[0] == biases[1] != 0
+    assert "only dictionaries" in refused("deepnet check ours.pt --data data", cwd=tmp_path)
+    assert "`deepnet import`" in refused("deepnet translate hub", cwd=tmp_path)
     line = refused("deepnet export moved.pt --format fairseq --out x --data", data, cwd=tmp_path)
     assert "stock fairseq has no --activation-fn swish, --output-bias" in line
 
@@ -188,19 +191,47 @@ def test_added_tokens_keep_their_rows_with_a_warning(hub, tmp_path):
     )
 
 
-def test_a_folder_that_normalises_punctuation_has_a_format_that_earlier_releases_refuse(tmp_path):
-    hub_models.fsmt(tmp_path / "hub")
-    call(IMPORT, cwd=tmp_path)
+def change_weights(hub, changes):
+    """None removes a tensor."""
+    weights = safetensors.torch.load_file(hub / "model.safetensors") | changes
+    kept = {key: weight for key, weight in weights.items() if weight is not None}
+    safetensors.torch.save_file(kept, hub / "model.safetensors", {"format": "pt"})
+
+
+def test_an_fsmt_folder_as_converted_from_fairseq_with_only_the_sources_merges(tmp_path):
+    hub = hub_models.fsmt(tmp_path / "hub")
+    change_weights(hub, {f"model.{s}coder.embed_positions.weight": None for s in ("en", "de")})
+    change_weights(hub, {"model.encoder.embed_positions._float_tensor": torch.zeros(1)})
+    learn_codes(hub / "merges.txt", moses(), SOURCES)
+    assert "de text for training or scoring will be" in call(IMPORT, cwd=tmp_path).stderr
+    # Earlier releases would not normalise its punctuation.
     assert DataFolder.open(tmp_path / "data").manifest.format == 3
 
 
-def without(key):
-    def remove(hub):
-        weights = safetensors.torch.load_file(hub / "model.safetensors")
-        del weights[key]
-        safetensors.torch.save_file(weights, hub / "model.safetensors", {"format": "pt"})
+def test_a_stale_output_layer_and_other_languages_draw_warnings(hub, tmp_path):
+    rows = json.loads((hub / "config.json").read_text())["vocab_size"]
+    change_weights(hub, {"lm_head.weight": torch.randn(rows, 16)})
+    warnings = call(IMPORT, "-s fr -t de", cwd=tmp_path).stderr
+    assert "remove lm_head.weight" in warnings
+    assert "it says that it translates en into de, and you name fr into de" in warnings
 
-    return remove
+
+def test_a_language_that_the_import_did_not_name_starts_from_its_trained_tag(text, tmp_path):
+    hub_models.nllb(tmp_path / "hub")
+    call(IMPORT, "-s en -t de", cwd=tmp_path)
+    line = refused("deepnet run multi30k FINETUNE_FROM=ours.pt TARGET=fr --dry-run", cwd=tmp_path)
+    assert "has no tag for fr" in line
+    files = f"{text}/valid.en,{text}/valid.de"
+    call("deepnet prepare --reuse data -s en -t fr --out french --valid", files, cwd=tmp_path)
+    moving = "--data data --new-data french --lang-pairs en-fr --out moved.pt"
+    call("deepnet grow ours.pt", moving, cwd=tmp_path)
+    table = load(tmp_path / "moved.pt")["model"]["encoder.embed_tokens.weight"]
+    trained = Dictionary.load(str(tmp_path / "data/dict.en.txt")).index("__fra_Latn__")
+    torch.testing.assert_close(table[-1], table[trained], rtol=0, atol=0.02)
+
+
+def without(key):
+    return partial(change_weights, changes={key: None})
 
 
 def configured(name="config.json", **changes):
@@ -221,11 +252,11 @@ def configured(name="config.json", **changes):
         (configured(quantization_config={"bits": 4}), "", "it is quantised"),
         (configured("tokenizer_config.json", tokenizer_class="T5Tokenizer"), "", "is T5Tokenizer"),
         (configured("tokenizer_config.json", source_lang="tc-big-en"), "", "names no direction"),
-        (None, "-s de -t en", "it translates en into de, and not the reverse"),
+        (None, "-s deu -t eng", "it translates en into de, and not the reverse"),
         (None, "-s en -t pt-BR", "is not a pair"),
         (None, "--lang-pairs en-de,en-fr", "only one target language"),
         (None, "--lang-pairs en-de -s en -t de", "and not both"),
-        (None, "--data hub", "hub already exists; remove it or choose another --data"),
+        (None, "--data hub", "hub already exists; choose another --data"),
         (None, "--out data", "--out needs another name"),
     ],
 )
@@ -240,7 +271,7 @@ def test_what_cannot_be_imported_is_named_and_leaves_nothing(change, flags, mess
     "make, flags, message",
     [
         (TAGGED, "", "it names no direction"),
-        (TAGGED, "-s en -t sv", "sv is none of its 4 languages: deu, fra"),
+        (TAGGED, "-s en -t sv", "sv is none of its 4 language tags: deu, fra"),
         (TAGGED, "-s en -t zh", "zh could be any of these: cmn_Hans, cmn_Hant"),
         (TAGGED, "--lang-pairs en-de,de-fr", "so de can't be on both"),
         (TAGGED, "--lang-pairs en-de,en-deu", "two of de, deu are one language"),

@@ -40,7 +40,8 @@ def test_a_recipe_trains_on_from_a_model_of_another_size(driver, start, data, tm
 def test_a_model_with_language_tags_keeps_them_for_one_direction(driver, tmp_path):
     hub_models.m2m_100(tmp_path / "hub")
     call("deepnet import hub --data tokens --out start.pt -s fr -t en", cwd=tmp_path)
-    assert "BLEU = " in run(*driver, "FINETUNE_FROM=start.pt", cwd=tmp_path).stdout
+    result = run(*driver, "FINETUNE_FROM=start.pt", cwd=tmp_path)
+    assert "BLEU = " in result.stdout and "translates fr-en, and is to learn en-de" in result.stderr
     trained = load(tmp_path / "run/default/average.pt")["task_state"]["deepnet_fingerprint"]
     assert trained["directions"] == [["en", "de"]]
     assert trained["tags"] == "--encoder-langtok src --decoder-langtok"
@@ -61,7 +62,7 @@ def test_a_vocabulary_that_has_moved_can_be_named(driver, start, data, tmp_path)
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        ("FINETUNE_FROM=absent", "FINETUNE_FROM takes a checkpoint, and there is no file"),
+        ("FINETUNE_FROM=absent", "FINETUNE_FROM takes a checkpoint's file"),
         ("FINETUNE_FROM=start.pt GROW_FROM=start.pt", "not both"),
         ("FINETUNE_FROM=start.pt VOCAB_SIZE=9", "VOCAB_SIZE=9 has no effect"),
         ("FINETUNE_FROM=start.pt PAIRS=en-de", "PAIRS needs a model with language tags"),

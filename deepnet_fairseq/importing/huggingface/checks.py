@@ -21,6 +21,8 @@ _SENTENCES, _LENGTH = 4, 12
 _TEXTS, _PIECES = 500, 6
 # Two libraries may split a rare string apart. Another way of segmenting changes most texts.
 _MAY_DIFFER = 0.5
+# The right merges make all but a few odd symbols of a dictionary.
+_FOREIGN = 0.01
 
 # For each token of one of our dictionaries, its id in the folder if it has one.
 Rows = list[int | None]
@@ -42,12 +44,24 @@ def check_token_ids(vocabulary: Vocabulary, data: DataFolder, model: Any, rows: 
             ids = [*piece_ids(dictionary, segmenter.encode(text)), dictionary.eos()]
             ours.append(" ".join(first + [dictionary[index] for index in ids]))
             theirs.append(" ".join(names.get(index, f"#{index}") for index in encode(text, side)))
+    if len(tokenizer.sides) == 1:
+        _warn_of_other_merges(data, direction[1], model.decoder.dictionary)
     if not (found := fitting.compare(theirs, ours)).share:
         return f"the same token ids for all {len(ours):,} texts"
     if found.share > _MAY_DIFFER:
         raise CheckpointError(f"we can't segment text as its tokeniser does: {found.text}")
     logger.warning(f"we segment some text otherwise than its tokeniser: {found.text}")
     return f"the same token ids for {1 - found.share:.1%} of {len(ours):,} texts"
+
+
+def _warn_of_other_merges(data: DataFolder, language: str, dictionary: Any) -> None:
+    """An FSMT folder has only the source's merges, even if the target had its own."""
+    model, pieces = data.model(language), fitting.ordinary_pieces(dictionary)
+    if (share := sum(not model.can_make(piece) for piece in pieces) / len(pieces)) > _FOREIGN:
+        logger.warning(
+            f"its merges can't make {share:.0%} of the {language} pieces. It translates rightly, "
+            f"but {language} text for training or scoring will be segmented wrongly"
+        )
 
 
 @torch.no_grad()

@@ -51,7 +51,7 @@ def import_folder(folder: Path, data: Path, output: Path, directions: list[Direc
         dictionaries = task.source_dictionary, task.target_dictionary
         rows = list(map(_rows, dictionaries, vocabulary.ids))
         _renumber(weights, rows, original.config, options)
-        options |= models.tying(weights, dictionaries[0] == dictionaries[1])
+        options |= models.tying(weights, original.config, dictionaries[0] == dictionaries[1])
         flags = model_flags(arch, options | {"output_bias": OUTPUT_BIAS in weights}) + task_flags
         cfg = imported_configuration(flags, data.resolve())
         model = task.build_model(cfg.model)

@@ -1,6 +1,7 @@
 """A model of `transformers`, as the options and weights of one of ours."""
 
 import json
+import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,7 +25,9 @@ from ...models.config import DeepTransformerConfig
 from ...models.stacks import SIDE_FIELDS, combination_name
 from ...nn.spec import Side
 from ..origins import FIRST_POSITION
-from ..tensors import Weights, listed
+from ..tensors import MARKER, Weights, listed
+
+logger = logging.getLogger(__name__)
 
 SOURCE_EMBEDDING = "encoder.embed_tokens.weight"
 
@@ -37,6 +40,8 @@ _KINDS = {name: kind for kind, name in STOCK_TYPES.items()} | {"marian": (False,
 _ACTIVATIONS = {theirs: ours for ours, theirs in ACTIVATIONS.items()}
 _ACTIVATIONS |= {"gelu_new": "gelu_accurate", "swish": "swish", "silu": "swish"}
 _DROPOUTS = "dropout", "attention_dropout", "activation_dropout"
+# FSMT folders that were converted from fairseq lack these.
+_SINUSOIDS = {f"model.{side.value}.embed_positions.weight" for side in Side}
 _FUSED = re.compile(r"(.+\.)(qkv|kv)_proj\.(\w+)")
 
 
@@ -73,9 +78,10 @@ def load_model(folder: Path) -> Any:
             output_loading_info=True,
         )
     # `transformers` would draw the former at random, and leave out the latter.
-    if missing := sorted(loading["missing_keys"]):
+    constants = _SINUSOIDS if name == "fsmt" else set()
+    if missing := sorted(set(loading["missing_keys"]) - constants):
         raise CheckpointError(f"its weights lack {listed(missing)}")
-    if strays := sorted(loading["unexpected_keys"]):
+    if strays := sorted(key for key in loading["unexpected_keys"] if not MARKER.search(key)):
         raise CheckpointError(f"its config.json has no place for its {listed(strays)}")
     return model
 
@@ -173,12 +179,17 @@ def start_with_end_of_sentence(weights: Weights, start: int, eos: int, scale: fl
         table[FIRST_POSITION] += scale * (weights[EMBEDDING][start] - weights[EMBEDDING][eos])
 
 
-def tying(weights: Weights, has_one_dictionary: bool) -> Options:
+def tying(weights: Weights, config: Any, has_one_dictionary: bool) -> Options:
     """By the tables themselves, as a configuration doesn't always say."""
 
     def is_tied(key: str) -> bool:
         return torch.equal(weights[key], weights[EMBEDDING])
 
+    if config.tie_word_embeddings and not is_tied(OUTPUT_LAYER):
+        logger.warning(
+            "its config.json ties the output layer to the embeddings, but the two differ, and we "
+            "keep both; if it translates badly, remove lm_head.weight from its weights"
+        )
     if has_one_dictionary and is_tied(OUTPUT_LAYER) and is_tied(SOURCE_EMBEDDING):
         return {"share_all_embeddings": True}
     return {"share_decoder_input_output_embed": is_tied(OUTPUT_LAYER)}
@@ -186,5 +197,6 @@ def tying(weights: Weights, has_one_dictionary: bool) -> Options:
 
 def reordered(table: Tensor, rows: list[int | None], filling: float = 0.0) -> Tensor:
     """(their tokens, …) to (our tokens, …). A token that they lack has `filling`."""
-    extended = torch.cat([table, torch.full_like(table[:1], filling)])
-    return extended[[-1 if row is None else row for row in rows]]
+    result = table[[row or 0 for row in rows]]
+    result[torch.tensor([row is None for row in rows])] = filling
+    return result

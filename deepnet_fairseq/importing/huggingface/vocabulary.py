@@ -25,7 +25,7 @@ _IDLE = re.compile(r"<idle \d+>")
 class Vocabulary:
     """For a model whose two tables have `sizes` rows, and the directions `asked`, if any.
 
-    All the model's language tags stay in the dictionaries, so it can learn any of them later.
+    All the model's language tags stay in the dictionaries, under their own codes unless asked for.
     """
 
     def __init__(self, tokenizer: Tokenizer, sizes: list[int], asked: list[Direction]) -> None:
@@ -51,9 +51,8 @@ class Vocabulary:
         if not (has_target_tags or self._tagging.get("decoder_langtok")):
             if len({target for _, target in asked}) > 1:
                 raise ConfigError("it has no language tags, and so only one target language")
-            for source, target in (pair for pair in asked if pair not in saved):
-                if (target, source) in saved:
-                    raise ConfigError(f"it translates {target} into {source}, and not the reverse")
+            for pair in asked if saved else ():
+                _vet_direction(pair, saved)
         return asked or saved
 
     def _tagged(self, direction: Direction) -> list[list[str]]:
@@ -111,14 +110,28 @@ class Vocabulary:
         return folder
 
 
+def _vet_direction(asked: Direction, saved: list[Direction]) -> None:
+    """No check of ids or logits would notice other languages. A folder may name a family."""
+
+    def fit(pair: tuple[str, ...]) -> int:
+        return max(min(map(closeness, pair, own)) for own in saved)
+
+    own = ", ".join(f"{source} into {target}" for source, target in saved)
+    if fit(asked[::-1]) > fit(asked):
+        raise ConfigError(f"it translates {own}, and not the reverse")
+    if not fit(asked):
+        logger.warning(f"it says that it translates {own}, and you name {' into '.join(asked)}")
+
+
 def _nearest(language: str, codes: list[str]) -> str:
     """The model's code for a user's `language`, such as deu_Latn for de."""
+    if language in codes:
+        return language
     fits = {code: closeness(language, code) for code in codes}
     best = [code for code in codes if fits[code] == max(fits.values()) > 0]
     if len(best) != 1:
         shown = shorten(", ".join(best or codes), 100, placeholder=" ...")
-        problem = "could be any of these" if best else f"is none of its {len(codes)} languages"
+        problem = "could be any of these" if best else f"is none of its {len(codes)} language tags"
         raise ConfigError(f"{language} {problem}: {shown}")
-    if best[0] != language:
-        logger.info(f"{language} is the model's {best[0]}")
+    logger.info(f"{language} is the model's {best[0]}")
     return best[0]
