@@ -12,6 +12,7 @@ from ...corpus.folder import DataFolder
 from ...corpus.text import normalize
 from ...errors import CheckpointError
 from .vocabulary import Vocabulary
+from .weights import Rows
 
 logger = logging.getLogger(__name__)
 
@@ -23,9 +24,6 @@ _TEXTS, _PIECES = 500, 6
 _MAY_DIFFER = 0.5
 # The right merges make all but a few odd symbols of a dictionary.
 _FOREIGN = 0.01
-
-# For each token of one of our dictionaries, its id in the folder if it has one.
-Rows = list[int | None]
 
 
 def check_token_ids(vocabulary: Vocabulary, data: DataFolder, model: Any, rows: list[Rows]) -> str:

@@ -8,25 +8,22 @@ import transformers
 from fairseq.data import Dictionary
 
 from ...checkpoints.composing import setup_task
-from ...checkpoints.flags import Options, as_flags, model_flags
+from ...checkpoints.flags import as_flags, model_flags
 from ...checkpoints.storage import naming_failures, write_checkpoint
-from ...checkpoints.vetting import EMBEDDING, OUTPUT_BIAS, OUTPUT_LAYER
+from ...checkpoints.vetting import EMBEDDING, OUTPUT_BIAS
 from ...errors import ConfigError
 from ...files import require_literal, require_unused, staged
 from ..languages import Direction
 from ..tensors import Weights, fill
 from ..writing import Imported, imported_configuration, imported_state, require_new
-from . import models
-from .checks import Rows, check_logits, check_token_ids
-from .models import SOURCE_EMBEDDING
+from .checks import check_logits, check_token_ids
+from .loading import load_model
+from .options import architecture
 from .tokenizers import Tokenizer, load_tokenizer
 from .vocabulary import Vocabulary
+from .weights import SOURCE_EMBEDDING, Rows, named_weights, renumber, tying
 
 logger = logging.getLogger(__name__)
-
-# The logit of a token that fairseq needs and the model lacks, such as <s> under Marian. No search
-# takes it, and label smoothing, which gives every token a share, still has a modest loss.
-_NEVER = -50.0
 
 
 def import_folder(folder: Path, data: Path, output: Path, directions: list[Direction]) -> Imported:
@@ -39,9 +36,9 @@ def import_folder(folder: Path, data: Path, output: Path, directions: list[Direc
     logger.info(f"reading {folder}")
     transformers.logging.disable_progress_bar()
     with staged(data) as partial, naming_failures(folder):
-        original = models.load_model(folder)
-        arch, options = models.architecture(original)
-        weights = models.named_weights(original, options)
+        original = load_model(folder)
+        arch, options = architecture(original)
+        weights = named_weights(original, options)
         sizes = [len(weights[key]) for key in (SOURCE_EMBEDDING, EMBEDDING)]
         vocabulary = Vocabulary(load_tokenizer(folder, original.config), sizes, directions)
         _warn_of_added_tokens(vocabulary.tokenizer)
@@ -50,8 +47,8 @@ def import_folder(folder: Path, data: Path, output: Path, directions: list[Direc
         task = setup_task(imported_configuration(["--arch", arch, *task_flags], partial))
         dictionaries = task.source_dictionary, task.target_dictionary
         rows = list(map(_rows, dictionaries, vocabulary.ids))
-        _renumber(weights, rows, original.config, options)
-        options |= models.tying(weights, original.config, dictionaries[0] == dictionaries[1])
+        renumber(weights, rows, original.config, options)
+        options |= tying(weights, original.config, dictionaries[0] == dictionaries[1])
         flags = model_flags(arch, options | {"output_bias": OUTPUT_BIAS in weights}) + task_flags
         cfg = imported_configuration(flags, data.resolve())
         model = task.build_model(cfg.model)
@@ -80,19 +77,6 @@ def _warn_of_added_tokens(tokenizer: Tokenizer) -> None:
 
 def _rows(dictionary: Dictionary, ids: dict[str, int]) -> Rows:
     return [ids.get(symbol) for symbol in dictionary.symbols]
-
-
-def _renumber(weights: Weights, rows: list[Rows], config: Any, options: Options) -> None:
-    """Put the tables of tokens into the order of fairseq's dictionaries."""
-    source, target = rows
-    if (eos := target[Dictionary().eos()]) is not None:
-        scale = 1 if options["no_scale_embedding"] else weights[EMBEDDING].size(1) ** 0.5
-        models.start_with_end_of_sentence(weights, config.decoder_start_token_id, eos, scale)
-    if None in target or OUTPUT_BIAS in weights:
-        zeros = weights[OUTPUT_LAYER].new_zeros(len(weights[OUTPUT_LAYER]))
-        weights[OUTPUT_BIAS] = models.reordered(weights.get(OUTPUT_BIAS, zeros), target, _NEVER)
-    for key, own in ((SOURCE_EMBEDDING, source), (EMBEDDING, target), (OUTPUT_LAYER, target)):
-        weights[key] = models.reordered(weights[key], own)
 
 
 def _fill(model: Any, weights: Weights) -> None:

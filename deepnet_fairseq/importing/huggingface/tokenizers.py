@@ -22,7 +22,7 @@ from ...inference.huggingface.tokenization_deepnet import (
     DeepnetTokenizer,
 )
 from ..languages import Direction
-from .models import reading
+from .loading import reading
 
 _WORD_END = "</w>"
 _CODES_HEADER = "#version: 0.2"
