@@ -1,4 +1,4 @@
-"""Print the verdicts of docs/diagnostics.md, after comparison.sh, calibration.sh and steady.sh."""
+"""Print the manual's table of verdicts, after comparison.sh, calibration.sh and steady.sh."""
 
 import json
 import sys

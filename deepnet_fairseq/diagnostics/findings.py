@@ -1,4 +1,4 @@
-"""From measurements to a verdict. docs/diagnostics.md has the runs behind the thresholds."""
+"""From measurements to a verdict. docs/reference/diagnostics.md backs the thresholds."""
 
 import math
 import statistics

@@ -1,4 +1,4 @@
-"""A plain reading of a probe. docs/diagnostics.md has the runs behind the thresholds."""
+"""A plain reading of a probe. docs/reference/diagnostics.md backs the thresholds."""
 
 from typing import Any
 

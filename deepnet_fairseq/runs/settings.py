@@ -66,7 +66,7 @@ def _nvidia_smi(*flags: str) -> str:
 
 @dataclass(frozen=True)
 class Settings:
-    """Users write these names in capitals. docs/recipes.md explains each."""
+    """Users write these names in capitals. docs/reference/recipes.md explains each."""
 
     download_list: Text = str(DOWNLOAD_LIST)
     downloads: Items = ()

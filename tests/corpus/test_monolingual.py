@@ -62,7 +62,8 @@ def test_the_manuals_back_translation_adds_synthetic_pairs(data, text, tmp_path)
     (tmp_path / "checkpoint_last.pt").rename(tmp_path / "de-en.pt")
     german = [de for _, de in pairs(670)[640:]]
     (tmp_path / "news.de").write_text(lines(german))
-    section = (ROOT / "docs/data.md").read_text().split("### Back-translation")[1].split("\n## ")[0]
+    page = (ROOT / "docs/reference/data.md").read_text()
+    section = page.split("### Back-translation")[1].split("\n## ")[0]
     steps = re.findall(r"^    (\S.*)", section.replace("\\\n", ""), re.MULTILINE)
     run("bash -e -o pipefail -c", shlex.quote("\n".join(steps)), cwd=tmp_path)
     facts = DataFolder.open(tmp_path / "BOTH").manifest.pairs["en-de"]

@@ -8,7 +8,7 @@ import shutil
 import pytest
 from support.commands import ROOT, page_commands, run
 
-PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/*.md")]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/*/*.md")]
 TINY = "--encoder-layers 1 --decoder-layers 1 --encoder-embed-dim 16 --encoder-ffn-embed-dim 16"
 
 
@@ -32,9 +32,8 @@ def test_every_deepnet_run_in_the_manual_can_be_planned(tmp_path):
     (tmp_path / "data-bin").symlink_to(ROOT / "tests/formats/v1/sentencepiece")
     lines = {c for page in PAGES for c in page_commands(page) if c.startswith("deepnet run ")}
     assert len(lines) > 10
-    # It needs the steps before it, with which test_huggingface_page.py runs it.
-    lines.remove("deepnet run tune.yaml")
-    for line in lines:
+    # These need the steps before them, which test_huggingface_page.py and test_tutorial.py take.
+    for line in (line for line in lines if not re.search("tune.yaml|FINETUNE_FROM", line)):
         command = line.partition("#")[0].replace("run ", "run --dry-run ", 1)
         assert "deepnet score" in run(command, cwd=tmp_path).stdout
 
@@ -48,8 +47,8 @@ def test_the_manuals_own_recipe_runs(text, tmp_path):
 
 
 def test_the_reference_is_that_of_the_code():
-    """`python docs/reference.py` writes it again."""
-    script = runpy.run_path(str(ROOT / "docs/reference.py"))
+    """`python docs/reference/commands.py` writes it again."""
+    script = runpy.run_path(str(ROOT / "docs/reference/commands.py"))
     assert script["PAGE"].read_text() == script["page"]()
 
 

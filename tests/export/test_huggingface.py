@@ -81,10 +81,11 @@ def test_translator_and_the_command_take_both_kinds_of_folder(data, trained, sto
 
 
 def test_the_manuals_code_translates_and_trains(stock, tmp_path, monkeypatch):
-    blocks = re.findall("```python(.*?)```", (ROOT / "docs/exporting.md").read_text(), re.S)
+    pages = (ROOT / page for page in ("docs/exporting.md", "docs/reference/exporting.md"))
+    blocks = [re.search("```python(.*?)```", page.read_text(), re.S)[1] for page in pages]
     monkeypatch.chdir(tmp_path)
     (tmp_path / "model").symlink_to(stock)
-    exec("".join(blocks[:2]), {})
+    exec("".join(blocks), {})
     weights = [(tmp_path / name / "model.safetensors").read_bytes() for name in ("model", "tuned")]
     assert weights[0] != weights[1] and len(weights[0]) == len(weights[1])
 

@@ -73,7 +73,7 @@ def test_a_flag_beats_a_preset_even_at_the_base_value():
 
 
 def test_all_architectures_are_documented():
-    manual = (ROOT / "docs/training.md").read_text()
+    manual = (ROOT / "docs/reference/training.md").read_text()
     for name in ARCHITECTURES:
         assert f"`{re.sub('_(tiny|big|iwslt_de_en|modern)$', '', name)}`" in manual
 

@@ -1,4 +1,4 @@
-"""Writes reference.md from the parsers of the commands and the options of the models."""
+"""Writes commands.md from the parsers of the commands and the options of the models."""
 
 import argparse
 import re

@@ -1,0 +1,39 @@
+"""The tutorial's own commands at a small size, and then those that deepen its model."""
+
+import gzip
+import re
+import shlex
+
+from support.commands import ROOT, page_commands, run
+
+SMALL = {"layers 12": "layers 2", "updates 200": "updates 30", "1600": "160", "2048": "600"}
+SETS = {"train": "train", "val": "valid", "test_2016_flickr": "test"}
+
+
+def test_the_tutorial_goes_from_text_to_a_model_that_translates(text, tmp_path):
+    activate, *steps = page_commands(ROOT / "docs/tutorial.md")
+    assert activate == "source .venv/bin/activate"
+    (tmp_path / "copies").mkdir()
+    listed = (ROOT / "deepnet_fairseq/runs/recipes/downloads.txt").read_text()
+    # Our toy text stands in for the files, so they lose their checksums.
+    (tmp_path / "list").write_text(re.sub(r"sha256:\w+", "-", listed))
+    for theirs, ours in SETS.items():
+        for language in ("en", "de"):
+            packed = gzip.compress((text / f"{ours}.{language}").read_bytes())
+            (tmp_path / f"copies/{theirs}.{language}.gz").write_bytes(packed)
+    script = "\n".join(steps).replace("deepnet download", "deepnet download --list ../../list")
+    for size, small in SMALL.items():
+        assert size in script
+        script = script.replace(size, small)
+    copies = {"DEEPNET_DOWNLOADS": str(tmp_path / "copies")}
+    printed = run("bash -e -o pipefail -c", shlex.quote(script), cwd=tmp_path, env=copies).stdout
+    assert float(re.search(r"BLEU = ([\d.]+)", printed)[1]) > 7
+
+    folder = tmp_path / "runs/tutorial"
+    (folder / "shallow.pt").symlink_to("checkpoints/checkpoint_last.pt")
+    grow, train, _ = page_commands(ROOT / "docs/deepening.md")
+    run(grow, cwd=folder)
+    planned = run(train.replace("run ", "run --dry-run ", 1), cwd=folder).stdout
+    assert "--encoder-layers 18" in planned and re.search(
+        r"--finetune-from-model \S*deep.pt", planned
+    )
