@@ -1,4 +1,4 @@
-"""The tutorial's own commands at a small size, and then those that deepen its model."""
+"""The tutorial's own commands at a small size, after which its model is grown."""
 
 import gzip
 import re
@@ -15,18 +15,22 @@ def test_the_tutorial_goes_from_text_to_a_model_that_translates(text, tmp_path):
     assert activate == "source .venv/bin/activate"
     (tmp_path / "copies").mkdir()
     listed = (ROOT / "deepnet_fairseq/runs/recipes/downloads.txt").read_text()
-    # Our toy text stands in for the files, so they lose their checksums.
-    (tmp_path / "list").write_text(re.sub(r"sha256:\w+", "-", listed))
+    entries = []
     for theirs, ours in SETS.items():
         for language in ("en", "de"):
+            name = f"{theirs}.{language}.gz"
             packed = gzip.compress((text / f"{ours}.{language}").read_bytes())
-            (tmp_path / f"copies/{theirs}.{language}.gz").write_bytes(packed)
+            (tmp_path / "copies" / name).write_bytes(packed)
+            entries += re.findall(rf"^multi30k/{name} \S+", listed, re.MULTILINE)
+    # Only files that our toy text stands in for, so nothing is fetched. They have no checksums.
+    (tmp_path / "list").write_text("".join(f"{entry} -\n" for entry in entries))
     script = "\n".join(steps).replace("deepnet download", "deepnet download --list ../../list")
     for size, small in SMALL.items():
         assert size in script
         script = script.replace(size, small)
     copies = {"DEEPNET_DOWNLOADS": str(tmp_path / "copies")}
     printed = run("bash -e -o pipefail -c", shlex.quote(script), cwd=tmp_path, env=copies).stdout
+    assert "healthy" in printed.splitlines()
     assert float(re.search(r"BLEU = ([\d.]+)", printed)[1]) > 7
 
     folder = tmp_path / "runs/tutorial"

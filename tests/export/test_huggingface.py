@@ -81,11 +81,10 @@ def test_translator_and_the_command_take_both_kinds_of_folder(data, trained, sto
 
 
 def test_the_manuals_code_translates_and_trains(stock, tmp_path, monkeypatch):
-    pages = (ROOT / page for page in ("docs/exporting.md", "docs/reference/exporting.md"))
-    blocks = [re.search("```python(.*?)```", page.read_text(), re.S)[1] for page in pages]
     monkeypatch.chdir(tmp_path)
     (tmp_path / "model").symlink_to(stock)
-    exec("".join(blocks), {})
+    for page in ("docs/exporting.md", "docs/reference/exporting.md"):
+        exec(re.search("```python(.*?)```", (ROOT / page).read_text(), re.S)[1], {})
     weights = [(tmp_path / name / "model.safetensors").read_bytes() for name in ("model", "tuned")]
     assert weights[0] != weights[1] and len(weights[0]) == len(weights[1])
 
