@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The runs and probes behind the thresholds in docs/reference/diagnostics.md. Run comparison.sh first.
+# The runs and probes behind docs/reference/diagnostics.md. Run comparison.sh first.
 # shellcheck source=experiments/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 

@@ -38,6 +38,5 @@ def test_the_tutorial_goes_from_text_to_a_model_that_translates(text, tmp_path):
     grow, train, _ = page_commands(ROOT / "docs/deepening.md")
     run(grow, cwd=folder)
     planned = run(train.replace("run ", "run --dry-run ", 1), cwd=folder).stdout
-    assert "--encoder-layers 18" in planned and re.search(
-        r"--finetune-from-model \S*deep.pt", planned
-    )
+    assert "--encoder-layers 18" in planned
+    assert re.search(r"--finetune-from-model \S*deep.pt", planned)
