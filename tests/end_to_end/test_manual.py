@@ -33,7 +33,9 @@ def test_every_deepnet_run_in_the_manual_can_be_planned(tmp_path):
     lines = {c for page in PAGES for c in page_commands(page) if c.startswith("deepnet run ")}
     assert len(lines) > 10
     # These need the steps before them, which test_huggingface_page.py and test_tutorial.py take.
-    for line in (line for line in lines if not re.search("tune.yaml|FINETUNE_FROM", line)):
+    lines.remove("deepnet run tune.yaml")
+    lines.remove(page_commands(ROOT / "docs/deepening.md")[1])
+    for line in lines:
         command = line.partition("#")[0].replace("run ", "run --dry-run ", 1)
         assert "deepnet score" in run(command, cwd=tmp_path).stdout
 
