@@ -53,6 +53,16 @@ def test_later_runs_follow_from_earlier_losses_and_the_report_shows_them(tmp_pat
     assert (tmp_path / "study.png").stat().st_size > 10_000
 
 
+def test_methods_that_tie_for_the_last_place_all_go_on():
+    losses = dict.fromkeys(METHODS, 9) | {"keel": 1, "lns": 2, "ode": 3, "dlcl": 3}
+    losses |= {"hyper": 4, "mhc": 4}
+    done = {Run(m, 18, rate): {"nll": nll} for m, nll in losses.items() for rate in design.RATES}
+    runs = list(design.known_runs(done))
+    leaders = {"keel", "lns", "ode", "dlcl"}
+    assert {run.method for run in runs if run.seed == 3} == leaders | {"prenorm"}
+    assert {run.method for run in runs if run.depth == 50} == leaders | {"hyper", "mhc"}
+
+
 def test_a_broken_run_stops_no_other_and_is_tried_again(tmp_path, monkeypatch):
     broken, path = {Run("keel", 18, "1.2e-2")}, tmp_path / "runs.csv"
 

@@ -110,6 +110,12 @@ def ranking(record: Record, depth: int) -> list[Run]:
     return sorted(runs, key=lambda run: loss(record, run)) if len(runs) == len(METHODS) else []
 
 
+def _leading(record: Record, ranked: list[Run], places: int) -> list[Run]:
+    """Runs that tie for the last place all have it, so the order of `METHODS` decides nothing."""
+    losses = [loss(record, run) for run in ranked[:places]]
+    return [run for run in ranked if loss(record, run) in losses]
+
+
 def seeds_of(record: Record, run: Run) -> list[Run]:
     return [other for seed in SEEDS if (other := run._replace(seed=seed)) in record]
 
@@ -120,15 +126,16 @@ def known_runs(record: Record) -> Iterator[Run]:
         for method in METHODS:
             yield from candidates(record, method, depth)
     best = ranking(record, MIDDLE)
-    for run in best[:FINALISTS]:
+    finalists, leaders = _leading(record, best, FINALISTS), _leading(record, best, LEADERS)
+    for run in finalists:
         yield from candidates(record, run.method, DEEP)
-    baselines = [run for run in best[LEADERS:] if run.method == BASELINE]
-    for run in best[:LEADERS] + baselines:
-        yield from (run._replace(seed=seed) for seed in SEEDS[1:])
+    for run in best:
+        if run in leaders or run.method == BASELINE:
+            yield from (run._replace(seed=seed) for seed in SEEDS[1:])
     # One at a time on the baseline, since some methods have no LN for the block to replace.
     if baseline := chosen(record, BASELINE, MIDDLE):
         yield from (baseline._replace(addition=name) for name in ADDITIONS)
     yield from (run._replace(addition=BOTH_ADDITIONS) for run in best[:1] if run != baseline)
-    deep = [chosen(record, run.method, DEEP) for run in best[:FINALISTS]]
+    deep = [chosen(record, run.method, DEEP) for run in finalists]
     if all(deep) and (new := [run for run in deep if run and run.method in NEW_METHODS]):
         yield Run(min(new, key=lambda run: loss(record, run)).method, DEEPEST, _HARSH_RATE)
