@@ -24,6 +24,8 @@ class Role(Enum):
     QK_NORM = "qk_norm"
     # A scheme's own gains and shifts.
     SCALE = "scale"
+    # It multiplies the residual stream itself, with no norm after it.
+    MIX = "mix"
     UNDECLARED = "undeclared"
 
     @property

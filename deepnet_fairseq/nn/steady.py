@@ -43,9 +43,9 @@ def lr_scale(role: Role, spec: StackSpec) -> float:
     if role in (Role.QUERY, Role.KEY, Role.QK_NORM):
         # They don't scale the output, and learning where to attend is as hard at any depth.
         return 1.0
-    if role is Role.NORM:
-        # Post-norm's sit on the stream, where their changes add up with nothing to damp them.
-        # Pre-norm's don't, and get the same scale so that there is one rule.
+    if role in (Role.MIX, Role.NORM):
+        # A mix and post-norm's LNs sit on the stream, where their changes add up with nothing to
+        # damp them. Pre-norm's LNs don't, and get the same scale so that there is one rule.
         return 1 / spec.sublayer_count
     # Under Adam and DeepNorm an update's effect grows as sqrt(depth), which this undoes.
     return min(1.0, math.sqrt(_BASE_DEPTH / spec.depth))

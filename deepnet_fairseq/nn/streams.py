@@ -80,6 +80,9 @@ class MixingJoin(Join):
 class HyperJoin(MixingJoin):
     """Starts as pre-norm, reading the stream `first`. Reading and mixing share one scale."""
 
+    # Each holds a part of the mix, which nothing bounds here.
+    weight_roles = dict.fromkeys(MixingJoin.weight_roles, Role.MIX)
+
     def __init__(self, streams: int, width: int, first: int) -> None:
         mix = torch.eye(streams)
         super().__init__(torch.cat([mix[:, [first]], torch.ones(streams, 1), mix], 1))

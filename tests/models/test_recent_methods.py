@@ -13,6 +13,7 @@ from deepnet_fairseq.models import memory
 from deepnet_fairseq.models.resizing import resize
 from deepnet_fairseq.nn import DeepDecoder, DeepEncoder
 from deepnet_fairseq.nn.spec import Side
+from deepnet_fairseq.nn.steady import lr_scales
 from deepnet_fairseq.nn.streams import ConstrainedJoin, ConstrainedRead, GatedJoin
 
 
@@ -149,6 +150,14 @@ def test_there_is_one_hidden_state_of_the_models_width_for_each_layer(variant):
 def test_options_that_would_be_ignored_are_refused(variant, flags, cause):
     with pytest.raises(ConfigError, match=cause):
         build(variant, flags)
+
+
+@pytest.mark.parametrize(("variant", "rate"), [("hyper", 1 / 48), ("mhc", 0.5)])
+def test_steady_slows_an_unbounded_mix_by_the_number_of_sublayers(variant, rate):
+    model = build(variant, "--steady --encoder-layers 24")
+    scales, weights = lr_scales(model), [*model.encoder.layers[3].ffn_join.parameters()]
+    assert [scales[weight] for weight in weights] == [[(w.numel(), rate)] for w in weights]
+    assert len(weights) == 3
 
 
 def test_a_language_model_is_refused_ode():
