@@ -105,7 +105,10 @@ def test_loss_and_gradients_are_the_plain_models(variant, uncompiled):
         "--share-all-embeddings --output-bias --activation-fn swish",
         "--bf16-autocast --layer-combination dlcl --residual-scheme subln",
         "--bf16-autocast --checkpoint-activations --norm-type rms --output-bias",
-        "--encoder-ffn-embed-dim 4200 --decoder-ffn-embed-dim 24 --norm-type rms",
+        # A ReLU's input within rounding of 0 would have a gradient on one path alone. With these
+        # sizes none is nearer than 8e-6.
+        "--encoder-layers 1 --encoder-ffn-embed-dim 4220 --decoder-ffn-embed-dim 24 "
+        "--norm-type rms",
         "--checkpoint-activations --layer-combination transparent",
     ],
 )
