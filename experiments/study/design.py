@@ -43,9 +43,9 @@ class Budget(NamedTuple):
 _UPDATES = 2800
 _FALLING = f"--lr-scheduler polynomial_decay --total-num-update {_UPDATES} --clip-norm 1"
 STUDY = Budget("tatoeba_en_de/data", _UPDATES, 2048, f"{_FALLING} --lenpen 1")
-# That of `deepnet run multi30k_deep`, which has --steady for any method.
+# That of `deepnet run multi30k_deep`, with --steady for any method, but fewer validations.
 _HARSH = """--lr-scheduler inverse_sqrt --warmup-init-lr 1e-7 --steady --max-tokens-valid 2048
-    --save-interval-updates 250"""
+    --save-interval-updates 500"""
 _THOUSAND_LAYERS, _HARSH_RATE = Budget("multi30k/data", 1000, 512, f"{_HARSH} --lenpen 0.6"), "3e-3"
 
 
