@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# The grid of docs/results.md. Run it again to resume.
+# The older methods of docs/results.md, and most runs behind the monitor's thresholds.
+# Run it again to resume.
 # shellcheck source=experiments/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 
