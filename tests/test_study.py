@@ -33,7 +33,7 @@ def finished(path):
 
 def test_later_runs_follow_from_earlier_losses_and_the_report_shows_them(tmp_path):
     done = finished(tmp_path / "runs.csv")
-    first = [run for run in done if run.seed == 1 and not run.addition]
+    first = [run for run in done if run.seed == 1 and not run.addition and run.rate != "2e-3"]
     assert [sum(run.depth == depth for run in first) for depth in (6, 18)] == [22, 22]
     deep = {(run.method, run.rate) for run in done if run.depth == 50}
     assert deep == {(method, "1.2e-2") for method in METHODS[-5:]} | {("hyper", "4e-3")}
@@ -48,7 +48,8 @@ def test_later_runs_follow_from_earlier_losses_and_the_report_shows_them(tmp_pat
     assert text.splitlines()[2].startswith("| `gated_residual` | 3.890 (25.0)")
     assert "| 3.870 (25.0), 3.970 (25.0), 4.070 (25.0) |" in text
     assert "; 6.000 (1.0)†‡ at 1.2e-2" in text and "mhc.500.3e-3.1 with --steady" in text
-    assert "1 of 64 runs failed.\n- hyper.50.1.2e-2.1, first warning: 400\n\n0 of 64" in text
+    assert "| prenorm.18.2e-3.1 " in text
+    assert "1 of 65 runs failed.\n- hyper.50.1.2e-2.1, first warning: 400\n\n0 of 65" in text
     report.draw(done, minutes, tmp_path / "study.png")
     assert (tmp_path / "study.png").stat().st_size > 10_000
 

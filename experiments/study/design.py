@@ -9,6 +9,8 @@ OLD_METHODS = BASELINE, "deepnorm", "dlcl"
 NEW_METHODS = "keel", "lns", "periln", "ode", "attnres", "hyper", "mhc", "gated_residual"
 METHODS = OLD_METHODS + NEW_METHODS
 RATES = "4e-3", "1.2e-2"
+# For the baseline alone, to show how much of a lead over it comes from rates too high for it.
+CONTROL_RATE = "2e-3"
 DEPTHS = SHALLOW, MIDDLE, DEEP = 6, 18, 50
 DEEPEST = 500
 FINALISTS, LEADERS, SEEDS = 5, 3, (1, 2, 3)
@@ -132,8 +134,9 @@ def known_runs(record: Record) -> Iterator[Run]:
     for run in best:
         if run in leaders or run.method == BASELINE:
             yield from (run._replace(seed=seed) for seed in SEEDS[1:])
-    # One at a time on the baseline, since some methods have no LN for the block to replace.
     if baseline := chosen(record, BASELINE, MIDDLE):
+        yield baseline._replace(rate=CONTROL_RATE)
+        # One at a time on the baseline, since some methods have no LN for the block to replace.
         yield from (baseline._replace(addition=name) for name in ADDITIONS)
     yield from (run._replace(addition=BOTH_ADDITIONS) for run in best[:1] if run != baseline)
     deep = [chosen(record, run.method, DEEP) for run in finalists]

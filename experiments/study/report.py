@@ -87,9 +87,9 @@ def _methods(record: Record, minutes: dict[Run, float]) -> Iterator[list[str]]:
 
 
 def _others(record: Record) -> Iterator[list[str]]:
-    """The additions beside the run that they add to, and the run of 1,000 layers."""
+    """The additions beside the run that they add to, the control and the run of 1,000 layers."""
     yield ["Run", "NLL (BLEU)"]
-    runs = {run for run in record if run.addition or run.depth == DEEPEST}
+    runs = {run for run in record if run.addition or run.rate not in RATES}
     beside = f" with --steady on Multi30k, where DeepNorm has {_DEEPNORM_AT_DEEPEST} BLEU"
     for run in sorted(runs | {run._replace(addition="") for run in runs}):
         yield [run.name + beside * (run.depth == DEEPEST), _cell(record, run)]
