@@ -1,5 +1,6 @@
 """The study's tables and its figure."""
 
+import itertools
 import statistics
 from collections.abc import Iterator
 from pathlib import Path
@@ -40,7 +41,7 @@ def drawn_runs(record: Record) -> list[Run]:
 
 def draw(record: Record, minutes: dict[Run, float], path: Path) -> None:
     """The first seed's loss, against the depth and against the time. Other seeds are dashes."""
-    figure, ((by_depth, by_time),) = plots.panels(1, 2, size=(5, 4), sharey=True)
+    figure, ((by_depth, by_time),) = plots.panels(1, 2, size=(5, 5))
     for index, method in enumerate(METHODS):
         runs, style = _curve(record, method), plots.style(index)
         style["marker"] = "os"[index // 10]
@@ -49,13 +50,14 @@ def draw(record: Record, minutes: dict[Run, float], path: Path) -> None:
         by_time.plot([minutes[run] for run in runs], losses, **style)
         for other in (other for run in runs for other in seeds_of(record, run)[1:]):
             by_depth.plot(other.depth, loss(record, other), "_", color=style["color"])
-    for run in (run for run in record if run.addition):
-        by_time.plot(*(point := (minutes[run], loss(record, run))), "k*")
-        by_time.annotate(f" {run.method} + {run.addition}", point, fontsize="small")
-    by_depth.set(xlabel="layers in each stack", ylabel="validation NLL, bits a token", xscale="log")
+    for run, marker in zip((run for run in record if run.addition), itertools.cycle("*x+^D")):
+        label = f"{run.method} {run.depth}-{run.depth} with {run.addition}"
+        by_time.plot(minutes[run], loss(record, run), f"k{marker}", label=label)
+    measure = "validation NLL, bits a token"
+    by_depth.set(xlabel="layers in each stack", ylabel=measure, xscale="log")
     by_depth.set_xticks(DEPTHS, map(str, DEPTHS))
     by_depth.minorticks_off()
-    by_time.set(xlabel="minutes of training on one thread")
+    by_time.set(xlabel="minutes of training on one thread", ylabel=measure)
     plots.legend(figure)
     plots.save(figure, path)
 
