@@ -94,9 +94,9 @@ def test_the_monitor_is_judged_by_bleu(tmp_path):
     assert false_alarms == ["lns"]
 
 
-def test_the_published_record_holds_only_runs_of_the_design():
+def test_the_published_record_holds_exactly_the_runs_of_the_design():
     published = record.read(Path(record.__file__).with_name("runs.csv"))
-    assert published and published.keys() <= set(design.known_runs(published))
+    assert published.keys() == set(design.known_runs(published))
 
 
 @pytest.mark.parametrize("budget", [design.STUDY, Run("", design.DEEPEST, "").budget])

@@ -24,7 +24,7 @@ class Role(Enum):
     QK_NORM = "qk_norm"
     # A scheme's own gains and shifts.
     SCALE = "scale"
-    # It multiplies the residual stream itself, with no norm after it.
+    # It multiplies the residual stream itself, with nothing to bound it.
     MIX = "mix"
     UNDECLARED = "undeclared"
 

@@ -56,7 +56,7 @@ def _announce(cfg: Any, model: Any) -> None:
         unknown = ", ".join(part.name for part in parts if part.role is Role.UNDECLARED)
         logger.info(
             f"--steady multiplies the rate in the {stack.side.value}'s layers: queries and keys "
-            f"by 1, any LNs and mixes of streams by {lr_scale(Role.NORM, stack.spec):.3g}, "
+            f"by 1, any LNs and unbounded mixes by {lr_scale(Role.NORM, stack.spec):.3g}, "
             f"and the rest by {lr_scale(Role.VALUE, stack.spec):.3g}"
             + (f", including {unknown}, for which no `weight_roles` say more" if unknown else "")
         )

@@ -73,7 +73,7 @@ def assert_moved_by_shares(start, folder):
 )
 def test_each_weight_steps_at_its_share(flags, data, start, tmp_path):
     result = train(data, tmp_path, ONE_STEP, FIXED, flags)
-    assert "any LNs and mixes of streams by 0.0208, and the rest by 0.5" in result.stdout
+    assert "any LNs and unbounded mixes by 0.0208, and the rest by 0.5" in result.stdout
     assert_moved_by_shares(start, tmp_path)
 
 
