@@ -115,6 +115,14 @@ def test_the_models_are_timed(data, monkeypatch):
     assert list(minutes) == runs and min(minutes.values()) > 0
 
 
+def test_a_mistyped_record_starts_no_training(tmp_path, monkeypatch):
+    monkeypatch.setenv("RECORD", str(tmp_path / "run.csv"))
+    command = [Path(record.__file__).parents[1] / "study.sh", tmp_path / "out"]
+    result = subprocess.run(command, capture_output=True, text=True, check=False, timeout=60)
+    assert result.returncode == 1 and "run.csv is not a file" in result.stderr
+    assert not any(tmp_path.iterdir())
+
+
 def test_a_gpu_that_is_not_there_is_refused(monkeypatch, capsys):
     monkeypatch.setattr("sys.argv", ["study", "out", "--device", "cuda", "--record", "runs.csv"])
     with pytest.raises(SystemExit):

@@ -27,6 +27,9 @@ from .design import (
 
 # The validation BLEU of `deepnet run multi30k_deep LAYERS=500`.
 _DEEPNORM_AT_DEEPEST = 19.1
+_KEY = """A cell has the validation NLL in bits a token with the BLEU in brackets, for each seed in
+turn. † marks a run that the monitor failed, and ‡ a GPU's. The minutes were timed on this machine,
+one figure for each depth. A run's name is its method, depth, rate, seed and addition."""
 
 
 def _curve(record: Record, method: str) -> list[Run]:
@@ -40,7 +43,7 @@ def drawn_runs(record: Record) -> list[Run]:
 
 
 def draw(record: Record, minutes: dict[Run, float], path: Path) -> None:
-    """The first seed's loss, against the depth and against the time. Other seeds are dashes."""
+    """The first seed's loss, against the depth and against the time. Other seeds are hollow."""
     figure, ((by_depth, by_time),) = plots.panels(1, 2, size=(5, 5))
     for index, method in enumerate(METHODS):
         runs, style = _curve(record, method), plots.style(index)
@@ -49,7 +52,7 @@ def draw(record: Record, minutes: dict[Run, float], path: Path) -> None:
         by_depth.plot([run.depth for run in runs], losses, label=method, **style)
         by_time.plot([minutes[run] for run in runs], losses, **style)
         for other in (other for run in runs for other in seeds_of(record, run)[1:]):
-            by_depth.plot(other.depth, loss(record, other), "_", color=style["color"])
+            by_depth.plot(other.depth, loss(record, other), fillstyle="none", **style)
     for run, marker in zip((run for run in record if run.addition), itertools.cycle("*x+^D")):
         label = f"{run.method} {run.depth}-{run.depth} with {run.addition}"
         by_time.plot(minutes[run], loss(record, run), f"k{marker}", label=label)
@@ -63,7 +66,7 @@ def draw(record: Record, minutes: dict[Run, float], path: Path) -> None:
 
 
 def _cell(record: Record, run: Run) -> str:
-    """The loss with the BLEU beside it, for each seed. † marks a failed run, and ‡ a GPU's."""
+    """The loss with the BLEU beside it, for each seed."""
 
     def one(own: Run) -> str:
         row = record[own]
@@ -123,4 +126,4 @@ def tables(record: Record, minutes: dict[Run, float]) -> str:
         updates = {run.name: record[run]["first_warning"] or "none" for run in runs}
         names = "".join(f"\n- {name}, first warning: {update}" for name, update in updates.items())
         parts.append(f"{len(runs)} of {len(record)} runs {kind}.{names}")
-    return "\n\n".join(parts) + "\n"
+    return "\n\n".join([*parts, _KEY]) + "\n"

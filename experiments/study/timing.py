@@ -1,6 +1,7 @@
 """How long each model trains. The runs' own clocks would tell what else their machine was doing."""
 
 import statistics
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -20,6 +21,7 @@ def training_minutes(data: Path, runs: Sequence[Run]) -> dict[Run, float]:
     setting, minutes = Setting(data, "cpu", STUDY.tokens), {}
     for depth in {run.depth for run in runs}:
         own = {run.name: run for run in runs if run.depth == depth}
+        print(f"timing {len(own)} models at {depth}-{depth}", file=sys.stderr)
         layers = f"--encoder-layers {depth} --decoder-layers {depth}"
         trainings = {
             name: Training(

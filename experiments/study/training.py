@@ -28,6 +28,7 @@ def train_all(out: Path, path: Path, jobs: int, device: str) -> None:
             begun = {*done, *running.values(), *broken}
             waiting = [run for run in known_runs(done) if run not in begun]
             for run in waiting[: jobs - len(running)]:
+                print(f"starting {run.name}; runs finished so far: {len(done)}", file=sys.stderr)
                 running[pool.submit(_train, out, run, device)] = run
             if not running:
                 break
