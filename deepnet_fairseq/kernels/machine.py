@@ -34,9 +34,14 @@ def is_amd() -> bool:
     return _facts().get("vendor_id") == "AuthenticAMD"
 
 
-def has_bfloat16() -> bool:
-    """Whether it multiplies in bfloat16 faster than in float32.
+def multiplies_pairs() -> bool:
+    """Whether a vector of pairs of bfloat16 takes no longer to multiply than one of float32.
 
-    Intel's instructions for that are no faster than its float32 ones, unless it has AMX.
+    Intel has the same instruction, but it gains nothing there.
     """
-    return ("avx512_bf16" if is_amd() else "amx_bf16") in cpu_features()
+    return is_amd() and "avx512_bf16" in cpu_features()
+
+
+def has_bfloat16() -> bool:
+    """Whether a library multiplies in bfloat16 faster than in float32."""
+    return multiplies_pairs() or "amx_bf16" in cpu_features()

@@ -63,19 +63,23 @@ class SelfAttention(Attention):
         super().__init__(spec, init, inner_norm)
         rows = {Role.QUERY: spec.width, Role.KEY: spec.key_width, Role.VALUE: spec.key_width}
         self.qkv_proj = Projection(spec.width, rows, init)
-        self._widths = [spec.width, 2 * spec.key_width]
+        self.widths = [spec.width, 2 * spec.key_width]
         split_in_state_dict(self, "qkv_proj", ("q_proj", "k_proj", "v_proj"))
         self.q_norm, self.k_norm = (
             RMSNorm(spec.head_width, Role.QK_NORM) if spec.block.qk_norm else None for _ in "qk"
         )
 
     def forward(self, x: Tensor, context: Context) -> Tensor:
-        query, key_value = self.qkv_proj(x).split_with_sizes(self._widths, 2)
-        if self.q_norm is not None or context.rotation is not None:
+        return self.attend(context.own, *self.project(x, context.rotation))
+
+    def project(self, x: Tensor, rotation: Rotation | None) -> Sequence[Tensor]:
+        """The query, and the key beside the value, as `attend` takes them."""
+        query, key_value = self.qkv_proj(x).split_with_sizes(self.widths, 2)
+        if self.q_norm is not None or rotation is not None:
             key, value = key_value.chunk(2, 2)
-            query = self._for_scoring(query, self.q_norm, context.rotation)
-            key_value = torch.cat([self._for_scoring(key, self.k_norm, context.rotation), value], 2)
-        return self.attend(context.own, query, key_value)
+            query = self._for_scoring(query, self.q_norm, rotation)
+            key_value = torch.cat([self._for_scoring(key, self.k_norm, rotation), value], 2)
+        return query, key_value
 
     def _for_scoring(self, x: Tensor, norm: nn.Module | None, rotation: Rotation | None) -> Tensor:
         heads = x.unflatten(2, (-1, self.head_width))

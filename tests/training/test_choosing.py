@@ -5,15 +5,32 @@ import torch
 from fairseq import tasks
 from support.packed import trainer_for
 
+from deepnet_fairseq.kernels import machine
+from deepnet_fairseq.kernels.cpu import library
 from deepnet_fairseq.nn.schemes import SCHEMES, PreNorm
-from deepnet_fairseq.training.packed import choosing
+
+DESCRIPTION = machine.cpu_description()
 
 
-@pytest.mark.parametrize(("ffn", "is_lowered"), [(24, False), (4200, True)])
-def test_a_cpu_with_bfloat16_takes_it_for_wide_matrices(ffn, is_lowered, data, monkeypatch):
-    monkeypatch.setattr(choosing, "has_bfloat16", lambda: True)
-    trainer = trainer_for(data, f"--fastest-cpu-path --encoder-ffn-embed-dim {ffn}")
-    assert (trainer._step.matrix_dtype == torch.bfloat16) == is_lowered
+@pytest.mark.parametrize(
+    ("vendor", "feature", "ffn", "is_lowered", "rounds"),
+    [
+        ("AuthenticAMD", "avx512_bf16", 24, True, True),
+        ("AuthenticAMD", "avx512_bf16", 4200, True, False),
+        ("AuthenticAMD", "avx2", 24, False, False),
+        ("GenuineIntel", "avx512_bf16 amx_bf16", 24, False, False),
+        ("GenuineIntel", "avx512_bf16 amx_bf16", 4200, True, False),
+        ("GenuineIntel", "avx512_bf16", 4200, False, False),
+    ],
+)
+def test_bfloat16_is_taken_where_it_pays(
+    vendor, feature, ffn, is_lowered, rounds, data, monkeypatch
+):
+    monkeypatch.setattr(machine, "_facts", lambda: {"vendor_id": vendor, "flags": feature})
+    # The kernels stay those of the CPU that runs them.
+    monkeypatch.setattr(library, "cpu_description", lambda: DESCRIPTION)
+    step = trainer_for(data, f"--fastest-cpu-path --encoder-ffn-embed-dim {ffn}")._step
+    assert (step.matrix_dtype == torch.bfloat16, step.way.rounds) == (is_lowered, rounds)
 
 
 def test_a_users_scheme_of_known_modules_keeps_the_plain_path(data, monkeypatch):

@@ -32,7 +32,9 @@ from deepnet_fairseq.kernels.cpu.attention import SentenceSpans
 from deepnet_fairseq.kernels.logits import loss_and_gradient
 from deepnet_fairseq.nn.backends import Padded
 from deepnet_fairseq.nn.layer import Layer
+from deepnet_fairseq.nn.projection import Projection
 from deepnet_fairseq.training import loss as packed_loss
+from deepnet_fairseq.training.packed import ways
 from deepnet_fairseq.training.packed.check import require_agreement
 from deepnet_fairseq.training.packed.step import PackedStep
 
@@ -54,6 +56,12 @@ CRITERION = LabelSmoothedCrossEntropyCriterion(Task(), False, 0.1)
 def uncompiled():
     with torch.compiler.set_stance("force_eager"):
         yield
+
+
+@pytest.fixture(autouse=True)
+def library_takes_bfloat16(monkeypatch):
+    """As on most CPUs, whatever this one is."""
+    monkeypatch.setattr(ways, "multiplies_pairs", lambda: False)
 
 
 def sample(source_lengths, target_lengths):
@@ -116,6 +124,17 @@ def test_the_models_other_options_give_the_plain_loss_and_gradients(flags, uncom
     assert_like_plain("deepnorm", flags)
 
 
+@pytest.mark.parametrize("variant", [*DISTINCT_VARIANTS, *MODERN_VARIANTS])
+def test_kernels_that_round_to_bfloat16_pass_the_check_and_keep_float32(variant, monkeypatch):
+    own = sample(*LENGTHS[2])
+    monkeypatch.setattr(ways, "multiplies_pairs", lambda: True)
+    model = perturbed(build(variant, "--bf16-autocast --checkpoint-activations"))
+    require_agreement(step := PackedStep(model, CRITERION, 60), model, CRITERION, own)
+    assert step.weights.low is None
+    projections = [m for m in step._model.modules() if isinstance(m, Projection)]
+    assert projections and all(projection.rounds for projection in projections)
+
+
 @pytest.mark.parametrize("variant", [*DISTINCT_VARIANTS, "deepnorm+modern"])
 def test_a_replayed_graph_gives_the_plain_loss_and_gradients(variant, gpu, uncompiled, monkeypatch):
     if gpu == "cpu" and variant not in ("deepnorm+modern", "transparent"):
@@ -141,7 +160,17 @@ def test_a_graph_with_bfloat16_matrices_passes_the_check(variant, gpu, uncompile
 
 
 @pytest.mark.parametrize(
-    "variant", ["deepnorm", "prenorm", "dlcl_prenorm", "subln+modern", "periln", "hyper", "attnres"]
+    "variant",
+    [
+        "deepnorm",
+        "prenorm+modern",
+        "prenorm",
+        "dlcl_prenorm",
+        "subln+modern",
+        "periln",
+        "hyper",
+        "attnres",
+    ],
 )
 def test_kernels_and_traced_twins_drop_the_same_and_recompute_the_same(variant, uncompiled):
     own, results = sample(*LENGTHS[2]), []
@@ -179,9 +208,11 @@ def test_packed_attnres_copies_no_source_for_a_later_layer(monkeypatch):
         ("subln", "", 0),
         ("rfixup", "", 0),
         ("hyper", "", 5),
+        ("prenorm", "--position-type rotary --activation-fn swiglu --qk-norm", 5),
+        ("deepnorm", "--activation-fn swish", 0),
     ],
 )
-def test_narrow_classic_layers_are_chains_of_kernels(variant, flags, chains):
+def test_narrow_layers_are_chains_of_kernels(variant, flags, chains):
     computes = PackedStep(build(variant, flags), CRITERION, 60).way._computes.values()
     assert sum(compute is not Layer.compute for compute in computes) == chains
 

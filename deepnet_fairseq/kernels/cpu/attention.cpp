@@ -8,6 +8,7 @@ namespace {
 
 // As in kernels/spans.py.
 constexpr uint32_t DRAWS_A_QUERY = 4096;
+constexpr Index CACHE_LINE = 64;
 
 // One thread's work on one head of one sentence.
 struct Head {
@@ -65,6 +66,13 @@ struct Spans {
   Index causal, sentences, heads, width;
   const Noise* noise;
 
+  // A CPU doesn't foresee that a head is read in short pieces, one from each row of a sentence.
+  INLINE void prefetch(Rows<const T> rows, const Index* starts, Index number) const {
+    for (Index row = starts[0]; row < starts[1]; row++)
+      for (Index i = 0; i < width; i += CACHE_LINE / sizeof(T))
+        __builtin_prefetch(rows[row] + number * width + i, 0, 2);
+  }
+
   // Calls work(head, first query row, first key row, head's number) with the weights ready.
   template <typename Work>
   void each_head(Work work) const {
@@ -78,6 +86,10 @@ struct Spans {
         head.keys = key_starts[s + 1] - key_starts[s];
         head.width = width;
         Rows<const T> key = pairs.from(key_starts[s], number * width);
+        if (s + 1 < sentences) {
+          prefetch(query, query_starts + s + 1, number);
+          for (Index part : {number, heads + number}) prefetch(pairs, key_starts + s + 1, part);
+        }
         head.read(query.from(first, number * width), key, key.from(0, heads * width));
         head.weigh([&](Index j, Index i) {
           return lane_numbers() < int32_t(causal * (j - i)) ? splat(-INFINITY) : Floats{};

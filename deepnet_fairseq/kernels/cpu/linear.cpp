@@ -2,47 +2,49 @@
 //
 // A library would spend a quarter of its time on copying such small matrices into its own layout.
 #include "blocks.h"
-#include "matrices.h"
+#include "pairs.h"
 
 constexpr Index BLOCK = 96;
 
 // x is (rows, width), `weight` (outputs, width), and y (rows, outputs).
 extern "C" void linear(
-    const float* x, Index rows, Index width, Index outputs, const float* weight, const Noise* given,
-    Index first_index, const float* bias, Index has_relu, const float* skip, double alpha,
-    float* y) {
+    Index rounds, const float* x, Index rows, Index width, Index outputs, const float* weight,
+    const Noise* given, Index first_index, const float* bias, Index has_relu, const float* skip,
+    double alpha, float* y) {
   const Noise noise = given ? *given : Noise{};
   Floats floor = splat(has_relu ? 0 : -INFINITY);
-#pragma omp parallel if (rows * outputs > PARALLEL_SIZE)
-  {
-    Scratch memory;
-    auto by_input = memory.transposed({weight, width}, outputs, width);
+  auto run = [&](auto way) {
+    Scratch weight_memory, turned_memory, input_memory;
+    Index inner = way.inner(width);
+    auto weights = way.along(weight_memory, {weight, width}, outputs, width);
+    auto by_input = turned_memory.transposed(weights, outputs, inner);
     each_block<BLOCK>(rows, [&](Index first, Index count) {
-      Left in{x + first * width, width, 1};
-      multiply_and(in, by_input, count, width, outputs, FINISH(row, column, sums, lanes) {
+      Left in = as_is(way.along(input_memory, {x + first * width, width}, count, width));
+      multiply_and(in, by_input, count, inner, outputs, FINISH(row, column, sums, lanes) {
         if (bias) sums += load(bias + column, lanes);
         Index place = (first + row) * outputs + column;
         sums = larger(floor, sums);
         if (given) sums *= noise.factors_from(first_index + place);
         if (skip) sums += float(alpha) * load(skip + place, lanes);
         store(y + place, sums, lanes);
-      });
+      }, way);
     });
-  }
+  };
+#pragma omp parallel if (rows * outputs > PARALLEL_SIZE)
+  rounds ? run(InPairs{}) : run(InFloats{});
 }
 
 // Writes `x_grad`, and adds to `weight_grad` and any `bias_grad`. After a ReLU it needs `y`.
 extern "C" void linear_backward(
-    const float* x, Index rows, Index width, Index outputs, const float* weight, const Noise* given,
-    Index first_index, const float* y, const float* y_grad, const float* skip, double alpha,
-    float* x_grad, float* weight_grad, float* bias_grad) {
+    Index rounds, const float* x, Index rows, Index width, Index outputs, const float* weight,
+    const Noise* given, Index first_index, const float* y, const float* y_grad, const float* skip,
+    double alpha, float* x_grad, float* weight_grad, float* bias_grad) {
   const Noise noise = given ? *given : Noise{};
   SharedSum weight_sum(weight_grad, outputs * width), bias_sum(bias_grad, outputs);
-#pragma omp parallel if (rows * outputs > PARALLEL_SIZE)
-  {
+  auto run = [&](auto way) {
     float *own_weights = weight_sum.own(), *own_biases = bias_sum.own();
-    Scratch weight_memory, input_memory, grad_memory;
-    auto by_output = weight_memory.readable<float>({weight, width}, outputs, width);
+    Scratch weight_memory, input_memory, grad_memory, left_memory;
+    auto by_output = way.down(weight_memory, {weight, width}, outputs, width);
     each_block<BLOCK>(rows, [&](Index first, Index count) {
       // The spare vector keeps a column's rows from all falling into one set of the cache.
       Rows<float> grad = grad_memory.rows(count, outputs + LANES);
@@ -54,13 +56,19 @@ extern "C" void linear_backward(
           store(grad[row] + i, own);
           if (bias_grad) store(own_biases + i, load(own_biases + i, lanes) + own, lanes);
         });
-      multiply_and(as_is(grad), by_output, count, outputs, width, FINISH(row, column, own, lanes) {
+      Left left = as_is(way.along(left_memory, grad.constant(), count, outputs));
+      auto to_input = FINISH(row, column, own, lanes) {
         Index place = (first + row) * width + column;
         if (skip) own += float(alpha) * load(skip + place, lanes);
         store(x_grad + place, own, lanes);
-      });
-      auto inputs = input_memory.readable<float>({x + first * width, width}, count, width);
-      multiply_and(turned(grad), inputs, outputs, count, width, added_to({own_weights, width}));
+      };
+      multiply_and(left, by_output, count, way.inner(outputs), width, to_input, way);
+      left = turned(way.down(left_memory, grad.constant(), count, grad.stride));
+      auto inputs = way.down(input_memory, {x + first * width, width}, count, width);
+      auto to_weights = added_to({own_weights, width});
+      multiply_and(left, inputs, outputs, way.inner(count), width, to_weights, way);
     });
-  }
+  };
+#pragma omp parallel if (rows * outputs > PARALLEL_SIZE)
+  rounds ? run(InPairs{}) : run(InFloats{});
 }

@@ -1,9 +1,9 @@
-"""A narrow linear map in float32, with what follows it in a layer."""
+"""A narrow linear map from float32 to float32, with what follows it in a layer."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..noise import USE_STRIDE
 from .autograd import Result
@@ -24,7 +24,7 @@ _NO_SKIP = Skip()
 
 
 def linear(
-    module: nn.Linear,
+    module: Any,
     x: Tensor,
     has_relu: bool = False,
     noise: Tensor | None = None,
@@ -34,11 +34,12 @@ def linear(
     """dropout(relu(module(x))) + skip, with `noise` and `use` as in `noise.apply_dropout`.
 
     A ReLU goes with no skip. The backward pass takes a `Skip` too, for the input's gradient.
+    If `module.rounds`, the factors of each product are rounded to bfloat16.
     """
     weight, bias = module.weight, module.bias
     outputs, width = weight.shape
     x = require_rows(x, width)
-    problem = x, x.numel() // width, width, outputs, weight, noise, use * USE_STRIDE
+    problem = module.rounds, x, x.numel() // width, width, outputs, weight, noise, use * USE_STRIDE
     y = x.new_empty(*x.shape[:-1], outputs)
     call("linear", "linear", *problem, bias, has_relu, *skip, y)
     activations = y if has_relu else None

@@ -80,8 +80,20 @@ Left as_is(Rows<T> rows) { return {rows.data, rows.stride, 1}; }
 template <typename T>
 Left turned(Rows<T> rows) { return {rows.data, 1, rows.stride}; }
 
+// A way to multiply, as is `InPairs`, which says what each part is for.
+struct InFloats {
+  static Index inner(Index size) { return size; }
+  static INLINE Floats add_product(Floats sums, const float* left, Floats right) {
+    return sums + *left * right;
+  }
+  static Rows<const float> along(Scratch&, Rows<const float> from, Index, Index) { return from; }
+  static Rows<const float> down(Scratch& memory, Rows<const float> from, Index count, Index width) {
+    return memory.readable(from, count, width);
+  }
+};
+
 // One tile of a product, whose sums stay in registers.
-template <int ROWS, int VECTORS, typename Finish>
+template <typename Way, int ROWS, int VECTORS, typename Finish>
 INLINE void multiply_tile(
     Left left, Rows<const float> right, Index row, Index column, Index inner, int last_lanes,
     Finish finish) {
@@ -91,7 +103,8 @@ INLINE void multiply_tile(
     Floats factors[VECTORS];
     for (int v = 0; v < VECTORS; v++) factors[v] = in_register(load(right[k] + column + v * LANES));
     for (int r = 0; r < ROWS; r++)
-      for (int v = 0; v < VECTORS; v++) sums[r][v] += from[r * left.row_stride] * factors[v];
+      for (int v = 0; v < VECTORS; v++)
+        sums[r][v] = Way::add_product(sums[r][v], from + r * left.row_stride, factors[v]);
   }
 #pragma GCC unroll 8
   for (int r = 0; r < ROWS; r++)
@@ -100,34 +113,36 @@ INLINE void multiply_tile(
       finish(row + r, column + v * LANES, sums[r][v], v + 1 < VECTORS ? LANES : last_lanes);
 }
 
-template <int VECTORS, typename Finish>
+template <typename Way, int VECTORS, typename Finish>
 INLINE void multiply_columns(
     Left left, Rows<const float> right, Index rows, Index column, Index inner, int last_lanes,
     Finish finish) {
   Index row = 0;
   for (; row + 6 <= rows; row += 6)
-    multiply_tile<6, VECTORS>(left, right, row, column, inner, last_lanes, finish);
+    multiply_tile<Way, 6, VECTORS>(left, right, row, column, inner, last_lanes, finish);
   if (row + 4 <= rows)
-    multiply_tile<4, VECTORS>(left, right, row, column, inner, last_lanes, finish), row += 4;
+    multiply_tile<Way, 4, VECTORS>(left, right, row, column, inner, last_lanes, finish), row += 4;
   if (row + 2 <= rows)
-    multiply_tile<2, VECTORS>(left, right, row, column, inner, last_lanes, finish), row += 2;
-  if (row < rows) multiply_tile<1, VECTORS>(left, right, row, column, inner, last_lanes, finish);
+    multiply_tile<Way, 2, VECTORS>(left, right, row, column, inner, last_lanes, finish), row += 2;
+  if (row < rows)
+    multiply_tile<Way, 1, VECTORS>(left, right, row, column, inner, last_lanes, finish);
 }
 
 // Calls finish(row, column, vector, its lanes) for all of left, (rows, inner), times right,
 // (inner, columns). The rows of `right` must be whole vectors.
-template <typename Finish>
+template <typename Finish, typename Way = InFloats>
 __attribute__((noinline)) void multiply_and(
-    Left left, Rows<const float> right, Index rows, Index inner, Index columns, Finish finish) {
+    Left left, Rows<const float> right, Index rows, Index inner, Index columns, Finish finish,
+    Way = {}) {
   Index column = 0;
   // Only AVX-512 has the registers for this.
   if constexpr (LANES == 16)
     for (; column + 4 * LANES <= columns; column += 4 * LANES)
-      multiply_columns<4>(left, right, rows, column, inner, LANES, finish);
+      multiply_columns<Way, 4>(left, right, rows, column, inner, LANES, finish);
   for (; column + 2 * LANES <= columns; column += 2 * LANES)
-    multiply_columns<2>(left, right, rows, column, inner, LANES, finish);
+    multiply_columns<Way, 2>(left, right, rows, column, inner, LANES, finish);
   each_vector(columns - column, VECTOR(i, lanes) {
-    multiply_columns<1>(left, right, rows, column + i, inner, lanes, finish);
+    multiply_columns<Way, 1>(left, right, rows, column + i, inner, lanes, finish);
   });
 }
 #define FINISH(row, column, x, lanes) \

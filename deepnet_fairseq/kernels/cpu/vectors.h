@@ -74,9 +74,11 @@ INLINE void store_few(float* to, Floats x, int count) {
     if (i < count) to[i] = x[i];
 }
 
-// Rounds to the nearest, and ties to even, as torch does.
+// The upper half is the nearest bfloat16, with ties to even, as in torch.
+INLINE Words rounded_bits(Floats x) { return (Words)x + 0x7FFF + ((Words)x >> 16 & 1); }
+
 INLINE void store(BFloat16* to, Floats x, int count = LANES) {
-  Words bits = (Words)x, rounded = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+  Words rounded = rounded_bits(x) >> 16;
   Halves halves = __builtin_convertvector(x == x ? rounded : Words{} + 0x7FC0, Halves);
   std::memcpy(to, &halves, count * sizeof(BFloat16));
 }

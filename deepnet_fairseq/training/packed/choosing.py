@@ -6,9 +6,8 @@ from typing import Any
 import torch
 
 from ...errors import ConfigError
-from ...kernels.cpu.linear import MOST_WEIGHTS
-from ...kernels.machine import has_bfloat16
-from ...nn.projection import Projection
+from ...kernels.machine import has_bfloat16, multiplies_pairs
+from .cpu_modules import is_narrow
 from .support import require_support
 
 logger = logging.getLogger(__name__)
@@ -29,10 +28,9 @@ def choose_path(cfg: Any, task: Any, model: Any, criterion: Any, device: torch.d
         except ConfigError as error:
             logger.info(f"{_FLAG} takes the plain path, because {error}")
             return
-    # Narrow matrices would lose their float32 kernels, and casts would eat up the gain.
-    largest = max(m.weight.numel() for m in model.modules() if isinstance(m, Projection))
-    own.packed = True
-    own.bf16_autocast = own.bf16_autocast or (largest > MOST_WEIGHTS and has_bfloat16())
+    # A library's casts would eat up the gain on narrow matrices.
+    pays = multiplies_pairs() if is_narrow(model) else has_bfloat16()
+    own.packed, own.bf16_autocast = True, own.bf16_autocast or pays
     way = "--packed --bf16-autocast" if own.bf16_autocast else "--packed, in float32"
     logger.info(f"{_FLAG} takes {way}")
 

@@ -1,4 +1,4 @@
-"""A narrow classic layer as chains of C++ kernels, each of which is one node of autograd.
+"""A narrow layer as chains of C++ kernels, each of which is one node of autograd.
 
 The whole layer is one chain if its joins have kernels, and otherwise each of its branches is.
 """
@@ -13,6 +13,9 @@ from torch import Tensor, nn
 from ...kernels.cpu.autograd import Result, differentiable
 from ...kernels.cpu.linear import Skip, linear
 from ...kernels.cpu.norms import normalize
+from ...kernels.cpu.scoring import for_scoring
+from ...kernels.cpu.swiglu import swiglu
+from ...nn.activations import ACTIVATIONS
 from ...nn.attention import Context, CrossAttention, SelfAttention
 from ...nn.dropout import Dropout
 from ...nn.joins import Join, PostNormJoin, PreNormJoin
@@ -25,30 +28,33 @@ from .cpu_modules import (
     CpuLayerNorm,
     CpuProjection,
     CpuRMSNorm,
+    CpuSelfAttention,
 )
 
-# Any other part of a branch, such as a gate or a norm inside it, is for `Layer.compute`.
-_KNOWN = {SelfAttention, CrossAttention, nn.Identity, Dropout, CpuDropout, CpuProjection}
+# Any other part of a branch, such as a norm before its last matrix, is for `Layer.compute`.
+_KNOWN = {CpuSelfAttention, CrossAttention, nn.Identity, Dropout, CpuDropout, CpuProjection}
 
 
 def fastest_compute(layer: Any) -> Execute:
-    """What equals `Layer.compute` without a rotation, once the layer has `cpu_modules`' parts."""
+    """What equals `Layer.compute`, once the layer has `cpu_modules`' parts."""
     _, norms, joins = zip(*layer.sublayers(), strict=True)
+    qk_norms = layer.self_attn.q_norm, layer.self_attn.k_norm
     parts = (
         part
         for child in layer.children()
         if child not in (*norms, *joins)
         for part in child.modules()
+        if part not in qk_norms
     )
-    has_classic_branches = (
+    has_known_branches = (
         type(layer) is Layer
         and all(type(part) in _KNOWN for part in parts)
         and not any(m._forward_hooks or m._forward_pre_hooks for m in layer.modules())
-        and layer.activation is torch.relu
+        and layer.activation is ACTIVATIONS["swiglu" if layer.is_gated else "relu"]
         and type(layer.ffn_join).activation_input is Join.activation_input
         and len(set(layer.self_attn.qkv_proj.widths)) == 1
     )
-    if not has_classic_branches:
+    if not has_known_branches:
         return Layer.compute
     has_kernels = all(type(norm) in (CpuLayerNorm, CpuRMSNorm) for norm in norms)
     if has_kernels and all(type(join) in _SUBLAYERS for join in joins):
@@ -59,11 +65,13 @@ def fastest_compute(layer: Any) -> Execute:
 def _halves(layer: Any, use: int, context: Any, memory: Any, memory_grads: list[Tensor]) -> Any:
     """A sub-layer's kernel up to its last projection, and that projection."""
     if use == 0:
-        return partial(_self_attention, layer.self_attn, context.own), layer.self_attn.out_proj
+        return partial(_self_attention, layer.self_attn, context), layer.self_attn.out_proj
     if use == 1 and layer.has_memory:
         across = partial(_cross_attention, layer.encoder_attn, context.across, memory, memory_grads)
         return across, layer.encoder_attn.out_proj
     noise = layer.activation_dropout_module.noise
+    if layer.is_gated:
+        return partial(_gated, layer.fc1, noise), layer.fc2
     return partial(linear, layer.fc1, has_relu=True, noise=noise), layer.fc2
 
 
@@ -144,15 +152,21 @@ _SUBLAYERS: dict[type, Callable[..., Result]] = {
 }
 
 
-def _self_attention(module: SelfAttention, backend: Any, x: Tensor) -> Result:
+def _gated(fc1: nn.Module, noise: Tensor | None, x: Tensor) -> Result:
+    both, to_input = linear(fc1, x)
+    hidden, to_both = swiglu(noise, both)
+    return hidden, lambda grad, *skip: to_input(to_both(grad), *skip)
+
+
+def _self_attention(module: SelfAttention, context: Context, x: Tensor) -> Result:
     projected, to_input = linear(module.qkv_proj, x)
-    widths = x.size(2), 2 * x.size(2)
-    mixed, to_projected = _attend(module, backend, *projected.split_with_sizes(widths, 2))
+    ready, to_projected = for_scoring(module, context.rotation, projected)
+    mixed, to_ready = _attend(module, context.own, *ready.split_with_sizes(module.widths, 2))
 
     def backward(grad: Tensor, *skip: Skip) -> Tensor:
-        grads = torch.empty_like(projected)
-        to_projected(grad, grads.split_with_sizes(widths, 2))
-        return to_input(grads, *skip)
+        grads = torch.empty_like(ready)
+        to_ready(grad, grads.split_with_sizes(module.widths, 2))
+        return to_input(to_projected(grads), *skip)
 
     return mixed, backward
 

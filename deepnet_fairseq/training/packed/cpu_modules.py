@@ -11,8 +11,9 @@ from ...kernels.cpu.depth_attention import attend_depth
 from ...kernels.cpu.dropout import drop
 from ...kernels.cpu.linear import MOST_WEIGHTS, linear
 from ...kernels.cpu.norms import normalize
-from ...kernels.cpu.rotation import turn
+from ...kernels.cpu.scoring import for_scoring
 from ...kernels.cpu.streams import STREAMS, Gating, Mixing
+from ...nn.attention import SelfAttention
 from ...nn.depth_attention import DepthAttention
 from ...nn.dropout import Dropout
 from ...nn.joins import Branch
@@ -22,8 +23,17 @@ from ...nn.projection import Projection
 from ...nn.streams import SINKHORN_EPSILON, SINKHORN_ROUNDS, ConstrainedJoin, GatedJoin, HyperJoin
 
 
-def use_cpu_kernels(model: nn.Module) -> None:
-    """The modules keep their weights and hooks. Subclasses, which may differ, stay as they are."""
+def is_narrow(model: nn.Module) -> bool:
+    """Whether each of its layers' matrices has a kernel."""
+    projections = (module for module in model.modules() if isinstance(module, Projection))
+    return all(module.weight.numel() <= MOST_WEIGHTS for module in projections)
+
+
+def use_cpu_kernels(model: nn.Module, rounds: bool) -> None:
+    """The modules keep their weights and hooks. Subclasses, which may differ, stay as they are.
+
+    With `rounds`, the projections' kernels multiply in bfloat16.
+    """
     module: Any
     for module in model.modules():
         kind, weight = type(module), module._parameters.get("weight")
@@ -31,7 +41,9 @@ def use_cpu_kernels(model: nn.Module) -> None:
             module.__class__ = CpuDropout
         # A weight in bfloat16 has no `grad` to add to.
         elif kind is Projection and weight.grad is not None and weight.numel() <= MOST_WEIGHTS:
-            module.__class__ = CpuProjection
+            module.__class__, module.rounds = CpuProjection, rounds
+        elif kind is SelfAttention:
+            module.__class__ = CpuSelfAttention
         elif kind in (nn.LayerNorm, RMSNorm) and weight is not None and weight.dim() == 1:
             module.__class__ = CpuLayerNorm if kind is nn.LayerNorm else CpuRMSNorm
         elif kind is DepthAttention:
@@ -52,9 +64,16 @@ class CpuProjection(Projection):
         return differentiable(partial(linear, self), x)
 
 
-class CpuRotation(Rotation):
-    def turn(self, heads: Tensor) -> Tensor:
-        return _in_float32(partial(turn, *self), heads)
+class CpuSelfAttention(SelfAttention):
+    def project(self, x: Tensor, rotation: Rotation | None) -> Sequence[Tensor]:
+        if self.q_norm is None and rotation is None:
+            return super().project(x, rotation)
+
+        def kernel(projected: Tensor) -> Result:
+            y, overwrite = for_scoring(self, rotation, projected)
+            return y, lambda grad: overwrite(grad.clone())
+
+        return _in_float32(kernel, self.qkv_proj(x)).split_with_sizes(self.widths, 2)
 
 
 def _in_float32(kernel: Callable[[Tensor], Result], x: Tensor) -> Tensor:

@@ -33,10 +33,11 @@ class PackedStep:
     ) -> None:
         self.device = next(model.parameters()).device
         self.matrix_dtype, is_gpu = packed_dtype(model.cfg, self.device), graphs.is_gpu(self.device)
-        self.weights = FlatWeights(model, self.matrix_dtype, is_gpu, first)
-        self.way = ways.choose(self.device, model.cfg.compile_layers)
+        self.way = ways.choose(self.device, model)
+        stored_dtype = torch.float32 if self.way.rounds else self.matrix_dtype
+        self.weights = FlatWeights(model, stored_dtype, is_gpu, first)
         self.rows = (capacity(max_tokens),) * 2 if is_gpu else None
-        self._model = _working_copy(model, self.weights, self.matrix_dtype)
+        self._model = _working_copy(model, self.weights, stored_dtype)
         self._criterion, self._rdrop_alpha = criterion, getattr(criterion, "rdrop_alpha", 0.0)
         self._thresholds, self._noise = _give_noise(self._model, self.device)
         self.way.adapt(self._model)

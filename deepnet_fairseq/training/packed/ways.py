@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -20,6 +19,7 @@ from ...kernels.cpu import muon as cpu_muon
 from ...kernels.cpu.attention import SentenceSpans
 from ...kernels.cpu.autograd import Result, differentiable
 from ...kernels.heap import keep_freed_memory
+from ...kernels.machine import multiplies_pairs
 from ...kernels.spans import GridSpans, RowSpans
 from ...nn.attention import Context
 from ...nn.layer import Layer
@@ -27,12 +27,12 @@ from ...nn.stack import recomputed, trim_heap
 from ...nn.streams import ConstrainedJoin
 from .batch import PackedBatch
 from .cpu_layer import fastest_compute
-from .cpu_modules import CpuRotation, use_cpu_kernels
+from .cpu_modules import is_narrow, use_cpu_kernels
 
 # A model needs four or five compilations, and a process may hold several models.
 _MOST_COMPILATIONS = 64
 # The kernels that only some methods need are built at their first call.
-_SOURCES = "adam attention dropout linear logits norms rotation"
+_SOURCES = "adam attention dropout linear logits norms scoring swiglu"
 
 
 class CpuKernels:
@@ -40,23 +40,25 @@ class CpuKernels:
 
     name = "C++ kernels"
     spans: Any = SentenceSpans
-    # The logits of this many rows stay in a CPU's cache.
-    loss_rows = 256
     loss_and_gradient = staticmethod(cpu_logits.loss_and_gradient)
     adam_step = staticmethod(cpu_adam.adam_step)
     iterated = staticmethod(cpu_muon.iterated)
+
+    def __init__(self, rounds: bool) -> None:
+        """With `rounds`, the kernels multiply in bfloat16, and all that they keep is float32."""
+        self.rounds = rounds
+        # The logits of this many rows stay in a CPU's cache.
+        self.loss_rows = 512 if rounds else 256
 
     def running(self, _: PackedBatch) -> Any:
         return nullcontext()
 
     def adapt(self, model: nn.Module) -> None:
         keep_freed_memory()
-        use_cpu_kernels(model)
+        use_cpu_kernels(model, self.rounds)
         self._computes = {m: fastest_compute(m) for m in model.modules() if isinstance(m, Layer)}
 
     def layer(self, layer: Layer, x: Tensor, context: Context) -> Tensor:
-        if context.rotation is not None:
-            return layer.compute(x, replace(context, rotation=CpuRotation(*context.rotation)))
         return self._computes[layer](layer, x, context)
 
     def recomputed(self, layer: Layer, x: Tensor, context: Context) -> Tensor:
@@ -90,6 +92,7 @@ class Compiled:
     name = "compiled layers, which can take minutes to make"
     spans: Any = RowSpans
     loss_rows = 1024
+    rounds = False
     iterated = staticmethod(muon.iterated)
     # Launches kernels together that need nothing of each other, such as the many small sums
     # for the gradients of biases and norms.
@@ -153,11 +156,13 @@ class CompiledForAnyRows(Compiled):
             yield
 
 
-def choose(device: torch.device, backend: str | None) -> CpuKernels | Compiled:
-    """`backend` is that of --compile-layers."""
+def choose(device: torch.device, model: Any) -> CpuKernels | Compiled:
+    backend = model.cfg.compile_layers
     if graphs.is_gpu(device):
         return Compiled(backend or "inductor")
-    return CompiledForAnyRows(backend) if backend else CpuKernels()
+    if backend:
+        return CompiledForAnyRows(backend)
+    return CpuKernels(model.cfg.bf16_autocast and multiplies_pairs() and is_narrow(model))
 
 
 class _Relu(torch.autograd.Function):

@@ -7,6 +7,7 @@ import pytest
 import torch
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from support.models import build
 from torch import nn
 from torch.nn.functional import scaled_dot_product_attention
 from torch.testing import assert_close
@@ -21,7 +22,7 @@ from deepnet_fairseq.kernels.cpu.int8 import Int8Linear, plain_linear, rounded_w
 from deepnet_fairseq.kernels.cpu.linear import Skip, linear
 from deepnet_fairseq.kernels.cpu.norms import normalize
 from deepnet_fairseq.kernels.cpu.panels import PanelLinear
-from deepnet_fairseq.kernels.cpu.rotation import turn
+from deepnet_fairseq.kernels.cpu.swiglu import swiglu
 from deepnet_fairseq.kernels.noise import apply_dropout, draw_noise, threshold
 from deepnet_fairseq.kernels.spans import GridSpans, Layout
 from deepnet_fairseq.nn.depth_attention import DepthAttention
@@ -104,6 +105,7 @@ def test_a_narrow_linear_map():
     @example(2, 3, 9000, True, False, True)
     def check(rows, width, outputs, has_bias, drops, has_relu):
         module, twin = with_random_gradients(nn.Linear(width, outputs, has_bias))
+        module.rounds = False
         (x, skipped), (grad, skip) = torch.randn(2, rows, width), torch.randn(2, rows, outputs)
         noise, skip = noise_if(drops), Skip() if has_relu else Skip(skip, 1.5)
         y, backward = linear(module, x, has_relu, noise, 2, skip)
@@ -117,6 +119,36 @@ def test_a_narrow_linear_map():
     check()
 
 
+@pytest.mark.usefixtures("threads")
+def test_a_linear_map_that_rounds_its_factors_and_nothing_else():
+    @FEW
+    @given(SIZES, SIZES, SIZES)
+    @example(301, 64, 176)
+    @example(1, 1, 1)
+    def check(rows, width, outputs):
+        module, twin = with_random_gradients(nn.Linear(width, outputs))
+        module.rounds, x, grad = True, torch.randn(rows, width), torch.randn(rows, outputs)
+        y, backward = linear(module, x)
+        x_grad = backward(grad)
+        low_x, low_weight, low_grad = (t.bfloat16().float() for t in (x, twin.weight, grad))
+        assert_near([y, x_grad], [low_x @ low_weight.T + twin.bias, low_grad @ low_weight])
+        added = low_grad.T @ low_x, grad.sum(0)
+        assert_near(gradients(module), [a + b for a, b in zip(gradients(twin), added, strict=True)])
+
+    check()
+
+
+@FEW
+@given(st.integers(1, 400), SIZES, SWITCH)
+def test_swiglu(rows, width, drops):
+    x, grad, noise = 4 * torch.randn(rows, 2 * width), torch.randn(rows, width), noise_if(drops)
+    y, backward = swiglu(noise, x)
+    values, gates = x.requires_grad_().chunk(2, 1)
+    expected = values * nn.functional.silu(gates)
+    (expected := apply_dropout(expected, noise, 0) if drops else expected).backward(grad)
+    assert_near([y, backward(grad)], [expected, x.grad])
+
+
 @FEW
 @given(st.integers(1, 200), st.integers(3, 70), st.sampled_from([nn.LayerNorm, RMSNorm]))
 def test_the_norms(rows, width, kind):
@@ -126,16 +158,6 @@ def test_the_norms(rows, width, kind):
     x_grad = backward(grad, skipped)
     (expected := twin(x.requires_grad_())).backward(grad)
     assert_near([y, x_grad, *gradients(module)], [expected, x.grad + skipped, *gradients(twin)])
-
-
-@FEW
-@given(st.integers(1, 9), st.integers(1, 3), st.integers(1, 40))
-def test_the_rotation(rows, heads, half):
-    rotation = Rotation.at(torch.randint(1, 99, (1, rows)), 2 * half)
-    x, grad = torch.randn(2, 1, rows, heads, 2 * half)
-    y, backward = turn(*rotation, x)
-    (expected := rotation.turn(x.requires_grad_())).backward(grad)
-    assert_near([y, backward(grad)], [expected, x.grad])
 
 
 @FEW
@@ -167,7 +189,7 @@ class Squaring:
 def results_and_gradients(module, run, *inputs):
     """Of the module as it is, and with its C++ kernels."""
     fast, both = copy.deepcopy(module), []
-    use_cpu_kernels(fast)
+    use_cpu_kernels(fast, rounds=False)
     for parameter in fast.parameters():
         parameter.grad = torch.zeros_like(parameter)
     assert type(fast) is not type(module)
@@ -179,6 +201,25 @@ def results_and_gradients(module, run, *inputs):
             [*results, *(x.grad / (1 + x.grad.abs().max()) for x in (*leaves, *each.parameters()))]
         )
     return both
+
+
+@pytest.mark.usefixtures("threads")
+@pytest.mark.parametrize(("norm", "turns"), [("--qk-norm", True), ("--qk-norm", False), ("", True)])
+def test_qk_norm_and_the_rotation(norm, turns):
+    @settings(max_examples=5)
+    @given(st.integers(1, 9), st.integers(1, 2), st.integers(1, 40))
+    @example(200, 1, 16)
+    def check(rows, key_heads, half):
+        sizes = f"--encoder-embed-dim {4 * half} --encoder-attention-heads 2 --kv-heads {key_heads}"
+        model = build("prenorm", f"{sizes} {norm}")
+        module = with_random_gradients(model.encoder.layers[0].self_attn)[0]
+        module.out_proj = nn.Identity()
+        module.zero_grad()
+        rotation = Rotation.at(torch.randint(1, 99, (1, rows)), 2 * half) if turns else None
+        x = torch.randn(1, rows, 4 * half)
+        assert_near(*results_and_gradients(module, lambda m, x: m.project(x, rotation), x))
+
+    check()
 
 
 @pytest.mark.usefixtures("threads")
@@ -225,12 +266,14 @@ def test_the_shortlist(size, count):
 def test_a_nan_is_never_lost():
     x = torch.randn(2, 40)
     x[1, 17] = torch.nan
-    module = nn.Linear(40, 40)
+    module, rounding = nn.Linear(40, 40), nn.Linear(40, 40)
+    module.rounds, rounding.rounds = False, True
     for result in (
         cpu_logits.shortlist(x, 4, 2)[0],
         cpu_logits.loss_and_gradient(x.clone(), torch.tensor([3, 3]), 40, 0.1, 1)[1],
         Int8Linear(module)(x),
         linear(module, x, has_relu=True)[0],
+        linear(rounding, x)[0],
         attend_masked(*[x.view(2, 1, 1, 40)] * 3, torch.zeros(1)).flatten(1),
     ):
         assert result[0].isfinite().all() and result[1].isnan().all()
