@@ -54,6 +54,9 @@ class CommonOptions(FairseqDataclass):
     no_scale_embedding: bool = _option(False, "don't multiply embeddings by sqrt(width)")
     no_token_positional_embeddings: bool = _option(False, "add no position embeddings")
     layernorm_embedding: bool = _option(False, "normalise the embeddings")
+    uniform_init: bool = _option(
+        False, "start the layers Xavier uniform, with gain 1/sqrt(2) on query, key and value"
+    )
 
     steady: bool = _option(
         False, "train at any depth: centre the gradients, and slow the layers of a deep stack"

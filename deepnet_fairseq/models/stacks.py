@@ -77,6 +77,7 @@ def stack_spec(cfg: Any, side: Side) -> StackSpec:
         checkpoint_activations=cfg.checkpoint_activations,
         compile_backend=cfg.compile_layers,
         steady=getattr(cfg, "steady", False),
+        uniform_init=getattr(cfg, "uniform_init", False),
         layerdrop=getattr(cfg, f"{side.value}_layerdrop", 0.0),
         options={name: getattr(cfg, name, usual) for name, usual in OWN_OPTIONS.items()}
         | {name: _given_option(cfg, name, usual) for name, usual in _defaults(cfg, side).items()},

@@ -132,9 +132,7 @@ class DLCLVariant(Combination):
         self.normalizes_first = scheme.normalizes_first
 
     def adjust(self, draw: Init, role: Role) -> Init:
-        # The authors draw query, key and value as one matrix, which has twice the fan.
-        drawn_together = role in (Role.QUERY, Role.KEY, Role.VALUE)
-        return Init(draw.gain * (0.5**0.5 if drawn_together else 1.0), uniform=True)
+        return draw.as_uniform(role)
 
 
 class DLCL(DLCLVariant):

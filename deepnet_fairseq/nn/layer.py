@@ -56,6 +56,8 @@ class Layer(nn.Module):
 
         def init(site: Site, role: Role) -> Init:
             adjusted = combination.adjust(scheme.draw(site, role), role)
+            if spec.uniform_init and not adjusted.uniform:
+                adjusted = replace(adjusted.as_uniform(role), has_bias=adjusted.has_bias)
             return adjusted if scheme.keeps_biases else replace(adjusted, has_bias=False)
 
         new_norm = spec.new_norm if scheme.keeps_layer_norms else nn.Identity

@@ -83,6 +83,7 @@ class StackSpec:
     checkpoint_activations: bool = False
     compile_backend: str | None = None
     steady: bool = False
+    uniform_init: bool = False
     layerdrop: float = 0.0
     # This model's values of OWN_OPTIONS, and of its methods' `option_defaults`.
     options: dict[str, Any] = field(default_factory=dict, hash=False)
@@ -163,6 +164,11 @@ class Init:
     gain: float = 1.0
     uniform: bool = False
     has_bias: bool = True
+
+    def as_uniform(self, role: Role) -> "Init":
+        """As if query, key and value were drawn as one matrix, which has twice the fan."""
+        drawn_together = role in (Role.QUERY, Role.KEY, Role.VALUE)
+        return Init(self.gain * (0.5**0.5 if drawn_together else 1.0), uniform=True)
 
     def fill(self, matrix: Tensor) -> None:
         xavier = nn.init.xavier_uniform_ if self.uniform else nn.init.xavier_normal_

@@ -60,6 +60,16 @@ def test_every_matrix_starts_with_its_own_spread(variant):
     assert matrices == 6 * 6 + 6 * 10
 
 
+@pytest.mark.parametrize("variant", ["postnorm", "deepnorm", "dlcl_prenorm"])
+def test_uniform_init_halves_the_variance_of_query_key_and_value_once(variant):
+    weights = build(variant, f"{WIDE} --uniform-init").state_dict()
+    beta = VALUE_GAINS.get(variant, {}).get("decoder", 1)
+    gains = {"q_proj": 0.7071, "v_proj": 0.7071 * beta, "out_proj": beta}
+    for name, gain in gains.items():
+        matrix = weights[f"decoder.layers.3.encoder_attn.{name}.weight"]
+        assert matrix.abs().max().item() == pytest.approx(gain * (6 / 256) ** 0.5, rel=0.01)
+
+
 @pytest.mark.parametrize("side", ["encoder", "decoder"])
 @pytest.mark.parametrize(("scheme", "gain"), [("deepnorm", 0.3799), ("subln", 1.5764)])
 def test_a_single_stack_has_its_own_gain(side, scheme, gain):

@@ -22,7 +22,7 @@ STOCK_TYPES = {
     (True, True, True): "mbart",
 }
 ACTIVATIONS = {"relu": "relu", "gelu": "gelu", "gelu_accurate": "gelu_pytorch_tanh"}
-_TRAINING_ONLY = ("side", "checkpoint_activations", "compile_backend", "steady")
+_TRAINING_ONLY = ("side", "checkpoint_activations", "compile_backend", "steady", "uniform_init")
 _BOOKKEEPING = ("version", "version_stamp", "_float_tensor")
 
 

@@ -23,7 +23,7 @@ choices:
       ARCH: transformer_postnorm
       MODEL_FLAGS: --encoder-layers 4 --decoder-layers 4 --encoder-embed-dim 128
         --encoder-ffn-embed-dim 256 --encoder-attention-heads 4 --decoder-attention-heads 4
-        --share-all-embeddings --dropout 0.3
+        --share-all-embeddings --dropout 0.3 --uniform-init
       LR: 5e-3
       WARMUP: 2000
       CLIP_NORM: 25
