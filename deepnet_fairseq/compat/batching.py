@@ -29,9 +29,7 @@ class Batching:
 
     def resume(self, extra_state: dict[str, Any], filename: str) -> None:
         """The place in an epoch counts batches, so a run keeps the kind that it began with."""
-        saving = self._cfg.checkpoint
-        if not (saving.reset_dataloader or filename == saving.finetune_from_model):
-            self.fills_rows = extra_state.get(_KEY, False)
+        self.fills_rows = extra_state.get(_KEY, False)
         if self.fills_rows and self._must_count_padding:
             raise ConfigError(
                 f"{filename} is of a run that counts no padding; drop --count-padding, or begin "

@@ -23,6 +23,7 @@ from ..training.criterion import require_suited
 from ..training.layerdrop import allow_dropped_layers
 from ..training.muon import muon_matrices
 from ..training.steady import apply_lr_scales
+from ..training.text_noise import TextNoise
 from ..training.validation import require_usable_validation
 from . import patience
 from .batching import Batching
@@ -52,6 +53,7 @@ class DeepTrainer(Trainer):
         self.measures_gradients = False
         self.layer_gradients: ByStack = {}
         self._batching = Batching(self.cfg, model.cfg.count_padding)
+        self._text_noise = TextNoise(self.cfg, model)
         self._monitor = Monitor(self) if model.cfg.monitor_health else None
         if self._monitor is not None:
             self.task.post_validate = functools.partial(
@@ -69,13 +71,17 @@ class DeepTrainer(Trainer):
         iterator_of = self.task.get_batch_iterator
 
         def get_batch_iterator(dataset: Any, **options: Any) -> Any:
-            self._batching.apply_to(dataset)
-            return iterator_of(dataset=dataset, **options)
+            own = self._text_noise.of_epoch(dataset, options["epoch"], self.get_num_updates())
+            self._batching.apply_to(own)
+            # The task would keep each epoch's copy.
+            options["disable_iterator_cache"] |= own is not dataset
+            return iterator_of(dataset=own, **options)
 
         with mock.patch.object(self.task, "get_batch_iterator", get_batch_iterator):
             return super().get_train_iterator(*args, **kwargs)
 
     def train_step(self, *args: Any, **kwargs: Any) -> Any:
+        self._text_noise.before_update(self.get_num_updates())
         if self._monitor is None:
             return super().train_step(*args, **kwargs)
         self._monitor.before_update()
@@ -114,6 +120,7 @@ class DeepTrainer(Trainer):
         state = super().state_dict()
         self._fingerprint.save_in(state)
         self._batching.save_in(state["extra_state"])
+        self._text_noise.save_in(state["extra_state"])
         patience.save_in(state["extra_state"])
         return state
 
@@ -151,8 +158,10 @@ class DeepTrainer(Trainer):
                 f"{pruning.as_flags(kept)} chooses among a checkpoint's layers, and there is no "
                 f"{filename}; give --finetune-from-model, or the depth in place of this flag"
             )
-        if extra is not None:
+        saving = self.cfg.checkpoint
+        if extra and not (saving.reset_dataloader or filename == saving.finetune_from_model):
             self._batching.resume(extra, filename)
+            self._text_noise.resume(extra)
         by_pieces = extra is not None and extra.pop("by_pieces", False)
         keeps_best = not (reset_optimizer or kwargs.get("reset_meters"))
         if extra is not None and keeps_best and not by_pieces and self.cfg.checkpoint.patience > 0:

@@ -50,6 +50,9 @@ class CommonOptions(FairseqDataclass):
     activation_dropout: float = _option(
         0.0, "dropout after the activation", argparse_alias="--relu-dropout"
     )
+    clean_finish: float = _option(
+        0.0, "the last share of --max-update that has no subword or token dropout, such as 0.1"
+    )
 
     no_scale_embedding: bool = _option(False, "don't multiply embeddings by sqrt(width)")
     no_token_positional_embeddings: bool = _option(False, "add no position embeddings")
@@ -93,6 +96,9 @@ class EncoderOptions(CommonOptions):
 
     encoder_layers: int = _option(6, "number of encoder layers")
     encoder_layerdrop: float = _option(0.0, "chance that a training pass skips each encoder layer")
+    encoder_token_dropout: float = _option(
+        0.0, "chance that training shows the encoder <unk> for a token"
+    )
     encoder_layers_to_keep: Any = _option(
         None, "load only these encoder layers of a checkpoint, such as 0,2,4"
     )
@@ -109,6 +115,9 @@ class DecoderOptions(CommonOptions):
 
     decoder_layers: int = _option(6, "number of decoder layers")
     decoder_layerdrop: float = _option(0.0, "chance that a training pass skips each decoder layer")
+    decoder_token_dropout: float = _option(
+        0.0, "chance that training shows the decoder <unk> for a token"
+    )
     decoder_layers_to_keep: Any = _option(
         None, "load only these decoder layers of a checkpoint, such as 0,2,4"
     )
@@ -129,6 +138,7 @@ class DeepTransformerConfig(DecoderOptions, EncoderOptions):
     decoder_layer_combination: Optional[str] = _option(
         None, "the decoder's own layer combination, such as none (default: the encoder's)"
     )
+    subword_dropout: float = _option(0.0, "chance that an epoch splits a subword into two others")
     share_all_embeddings: bool = _option(False, "tie all embeddings (needs a joint dictionary)")
     output_bias: bool = _option(False, "add a bias to the logits, as Marian's models do")
     max_source_positions: int = _option(1024, "most tokens in a source sentence")

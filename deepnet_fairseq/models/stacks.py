@@ -30,6 +30,13 @@ _NOT_IMPLEMENTED = (
     "distributed_training.pipeline_model_parallel",
     "common.quantization_config_path",
 )
+_SHARES = (
+    "pooler_dropout",
+    "subword_dropout",
+    "encoder_token_dropout",
+    "decoder_token_dropout",
+    "clean_finish",
+)
 _OTHER_PRECISIONS = ("common.fp16", "common.amp", "common.bf16")
 
 
@@ -109,7 +116,7 @@ def validate(cfg: Any) -> None:
                 f"{flag(name)} {value} is not implemented; choose {', '.join(_CHOICES[name])}, "
                 "or give the --user-dir that defines it"
             )
-    for name, value in given("pooler_dropout"):
+    for name, value in given(*_SHARES):
         if not 0 <= value < 1:
             raise ConfigError(f"{flag(name)} must be at least 0 and below 1, not {value}")
     for name, value in given("max_source_positions", "max_target_positions", "max_positions"):
