@@ -10,10 +10,13 @@ from omegaconf import DictConfig
 from torch import nn
 
 from ..errors import ConfigError
+from ..kernels.cpu.linear import MOST_WEIGHTS
+from ..kernels.machine import multiplies_pairs
 from ..nn.combinations import COMBINATIONS
 from ..nn.layer import Layer
+from ..nn.projection import Projection
 from ..nn.spec import Side
-from .stacks import combination_name, scheme_of, sides
+from .stacks import combination_name, scheme_of, sides, stack_spec
 
 logger = logging.getLogger(__name__)
 
@@ -23,6 +26,17 @@ _FLAGS = ("packed", "fastest_cpu_path")
 def packed_dtype(cfg: Any, device: torch.device) -> torch.dtype:
     """Of the matrices under --packed, for a model with the options `cfg`."""
     return torch.bfloat16 if device.type == "cuda" or cfg.bf16_autocast else torch.float32
+
+
+def is_narrow(model: nn.Module) -> bool:
+    """Whether each of its layers' matrices has a kernel on a CPU."""
+    projections = (module for module in model.modules() if isinstance(module, Projection))
+    return all(module.weight.numel() <= MOST_WEIGHTS for module in projections)
+
+
+def kernels_round(cfg: Any, model: nn.Module) -> bool:
+    """Whether a CPU's kernels multiply in bfloat16 themselves, so that nothing is kept in it."""
+    return cfg.bf16_autocast and not cfg.compile_layers and multiplies_pairs() and is_narrow(model)
 
 
 def forget_packing(state: Any) -> None:
@@ -44,6 +58,8 @@ def require_room(cfg: Any, task: Any) -> None:
         return
     device = torch.device("cuda" if torch.cuda.is_available() and not root.common.cpu else "cpu")
     distributed, item = root.distributed_training, packed_dtype(cfg, device).itemsize
+    if device.type == "cpu" and all(kernels_round(cfg, _first_layer(cfg, s)[1]) for s in Side):
+        item = 4
     shards = distributed.distributed_world_size if distributed.zero_sharding == "os" else 1
     parameters = count_parameters(cfg, task)
     # Weights and gradients, any 16-bit copy, and Adam's two moments.
@@ -85,14 +101,19 @@ def count_parameters(cfg: Any, task: Any) -> int:
     source, target = len(task.source_dictionary), len(task.target_dictionary)
     target_tables = 0 if cfg.share_all_embeddings else 2 - cfg.share_decoder_input_output_embed
     count = 0
+    for side, rows in ((Side.ENCODER, source), (Side.DECODER, target * target_tables)):
+        spec, (combination, layer) = stack_spec(cfg, side), _first_layer(cfg, side)
+        count += rows * spec.width + _count(combination) + spec.depth * _count(layer)
+    return count
+
+
+def _first_layer(cfg: Any, side: Side) -> tuple[nn.Module, Layer]:
+    """A stack's combination, and its first layer."""
     # The model must get the weights that it would have got without these.
     with torch.random.fork_rng(devices=[]):
-        for side, rows in ((Side.ENCODER, source), (Side.DECODER, target * target_tables)):
-            scheme = scheme_of(cfg, side)
-            combination = COMBINATIONS[combination_name(cfg, side)](scheme)
-            layers = scheme.spec.depth * _count(Layer(0, scheme, combination))
-            count += rows * scheme.spec.width + _count(combination) + layers
-    return count
+        scheme = scheme_of(cfg, side)
+        combination = COMBINATIONS[combination_name(cfg, side)](scheme)
+        return combination, Layer(0, scheme, combination)
 
 
 def _count(module: nn.Module) -> int:

@@ -52,13 +52,25 @@ def test_the_estimate_counts_the_models_parameters_and_draws_nothing(flags):
     assert torch.equal(torch.get_rng_state(), before)
 
 
+def test_kernels_that_round_need_the_memory_of_float32(monkeypatch, caplog):
+    task = SimpleNamespace(source_dictionary=dictionary(), target_dictionary=dictionary())
+    caplog.set_level(logging.INFO)
+    for flags, rounds in (("", False), ("--bf16-autocast", True), ("--bf16-autocast", False)):
+        monkeypatch.setattr(memory, "multiplies_pairs", lambda rounds=rounds: rounds)
+        cfg = configure("transformer_deepnorm_tiny", f"--packed --cpu --max-tokens 4096 {flags}")
+        memory.require_room(cfg.model, task)
+    exact, rounding, lowered = (r.message for r in caplog.records if "a process" in r.message)
+    assert exact == rounding != lowered
+
+
 def test_a_checkpoint_that_was_trained_packed_opens_with_no_estimate(data, model_with):
     log = generate(data, model_with("--packed --fastest-cpu-path"))
     assert "a process needs" not in log.stdout + log.stderr
 
 
 @pytest.mark.parametrize("event", ["begin_epoch", "begin_valid_epoch"])
-def test_what_a_task_does_to_the_model_between_updates_is_seen(event, data):
+def test_what_a_task_does_to_the_model_between_updates_is_seen(event, data, monkeypatch):
+    monkeypatch.setattr(memory, "multiplies_pairs", lambda: False)
     trainer = trainer_for(data, "--packed --bf16-autocast")
     trainer.train_step([next(trainer.get_train_iterator(1).next_epoch_itr())])
     weights = trainer._step.weights

@@ -30,11 +30,11 @@ from deepnet_fairseq.kernels import spans
 from deepnet_fairseq.kernels.cpu import depth_attention
 from deepnet_fairseq.kernels.cpu.attention import SentenceSpans
 from deepnet_fairseq.kernels.logits import loss_and_gradient
+from deepnet_fairseq.models import memory
 from deepnet_fairseq.nn.backends import Padded
 from deepnet_fairseq.nn.layer import Layer
 from deepnet_fairseq.nn.projection import Projection
 from deepnet_fairseq.training import loss as packed_loss
-from deepnet_fairseq.training.packed import ways
 from deepnet_fairseq.training.packed.check import require_agreement
 from deepnet_fairseq.training.packed.step import PackedStep
 
@@ -61,7 +61,7 @@ def uncompiled():
 @pytest.fixture(autouse=True)
 def library_takes_bfloat16(monkeypatch):
     """As on most CPUs, whatever this one is."""
-    monkeypatch.setattr(ways, "multiplies_pairs", lambda: False)
+    monkeypatch.setattr(memory, "multiplies_pairs", lambda: False)
 
 
 def sample(source_lengths, target_lengths):
@@ -127,7 +127,7 @@ def test_the_models_other_options_give_the_plain_loss_and_gradients(flags, uncom
 @pytest.mark.parametrize("variant", [*DISTINCT_VARIANTS, *MODERN_VARIANTS])
 def test_kernels_that_round_to_bfloat16_pass_the_check_and_keep_float32(variant, monkeypatch):
     own = sample(*LENGTHS[2])
-    monkeypatch.setattr(ways, "multiplies_pairs", lambda: True)
+    monkeypatch.setattr(memory, "multiplies_pairs", lambda: True)
     model = perturbed(build(variant, "--bf16-autocast --checkpoint-activations"))
     require_agreement(step := PackedStep(model, CRITERION, 60), model, CRITERION, own)
     assert step.weights.low is None

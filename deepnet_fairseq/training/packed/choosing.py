@@ -7,7 +7,7 @@ import torch
 
 from ...errors import ConfigError
 from ...kernels.machine import has_bfloat16, multiplies_pairs
-from .cpu_modules import is_narrow
+from ...models.memory import is_narrow
 from .support import require_support
 
 logger = logging.getLogger(__name__)

@@ -23,12 +23,6 @@ from ...nn.projection import Projection
 from ...nn.streams import SINKHORN_EPSILON, SINKHORN_ROUNDS, ConstrainedJoin, GatedJoin, HyperJoin
 
 
-def is_narrow(model: nn.Module) -> bool:
-    """Whether each of its layers' matrices has a kernel."""
-    projections = (module for module in model.modules() if isinstance(module, Projection))
-    return all(module.weight.numel() <= MOST_WEIGHTS for module in projections)
-
-
 def use_cpu_kernels(model: nn.Module, rounds: bool) -> None:
     """The modules keep their weights and hooks. Subclasses, which may differ, stay as they are.
 

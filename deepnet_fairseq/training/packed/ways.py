@@ -19,15 +19,15 @@ from ...kernels.cpu import muon as cpu_muon
 from ...kernels.cpu.attention import SentenceSpans
 from ...kernels.cpu.autograd import Result, differentiable
 from ...kernels.heap import keep_freed_memory
-from ...kernels.machine import multiplies_pairs
 from ...kernels.spans import GridSpans, RowSpans
+from ...models.memory import kernels_round
 from ...nn.attention import Context
 from ...nn.layer import Layer
 from ...nn.stack import recomputed, trim_heap
 from ...nn.streams import ConstrainedJoin
 from .batch import PackedBatch
 from .cpu_layer import fastest_compute
-from .cpu_modules import is_narrow, use_cpu_kernels
+from .cpu_modules import use_cpu_kernels
 
 # A model needs four or five compilations, and a process may hold several models.
 _MOST_COMPILATIONS = 64
@@ -160,9 +160,7 @@ def choose(device: torch.device, model: Any) -> CpuKernels | Compiled:
     backend = model.cfg.compile_layers
     if graphs.is_gpu(device):
         return Compiled(backend or "inductor")
-    if backend:
-        return CompiledForAnyRows(backend)
-    return CpuKernels(model.cfg.bf16_autocast and multiplies_pairs() and is_narrow(model))
+    return CompiledForAnyRows(backend) if backend else CpuKernels(kernels_round(model.cfg, model))
 
 
 class _Relu(torch.autograd.Function):
