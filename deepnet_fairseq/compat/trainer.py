@@ -73,8 +73,10 @@ class DeepTrainer(Trainer):
         def get_batch_iterator(dataset: Any, **options: Any) -> Any:
             own = self._text_noise.of_epoch(dataset, options["epoch"], self.get_num_updates())
             self._batching.apply_to(own)
-            # The task would keep each epoch's copy.
-            options["disable_iterator_cache"] |= own is not dataset
+            if own is not dataset:
+                # The task would keep each copy, and later go on from an earlier epoch's number.
+                options["disable_iterator_cache"] = True
+                self.task.dataset_to_epoch_iter.pop(dataset, None)
             return iterator_of(dataset=own, **options)
 
         with mock.patch.object(self.task, "get_batch_iterator", get_batch_iterator):

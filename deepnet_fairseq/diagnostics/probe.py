@@ -131,9 +131,9 @@ def _trainer(args: argparse.Namespace, save_dir: str) -> Trainer:
 
 
 def _batches(trainer: Trainer) -> Iterator[list[Any]]:
-    epochs = trainer.get_train_iterator(epoch=1)
     trainer.lr_step(1)
     for epoch in count(1):
+        epochs = trainer.get_train_iterator(epoch, load_dataset=epoch == 1)
         batches = epochs.next_epoch_itr(shuffle=epoch > trainer.cfg.dataset.curriculum)
         trainer.begin_epoch(epoch)
         yield from GroupedIterator(batches, trainer.cfg.optimization.update_freq[0])

@@ -28,7 +28,7 @@ _CHANGEABLE = ("dropout", "steady")
 _OF_ONE_RUN = (
     *("_name", "layerdrop", "layers_to_keep", "checkpoint_activations", "bf16_autocast"),
     *("packed", "count_padding", "fastest_cpu_path", "compile_layers", "min_params_to_wrap"),
-    *("monitor_health", "monitor_every", "clean_finish"),
+    *("monitor_health", "monitor_every", "subword_dropout", "token_dropout", "clean_finish"),
 )
 
 

@@ -55,6 +55,8 @@ class Text(FairseqDataset):
 
     @classmethod
     def read(cls, sentences: Any, sizes: np.ndarray) -> "Text":
+        if getattr(sentences, "supports_prefetch", False):
+            sentences.prefetch(range(len(sizes)))
         ends = sizes.cumsum(dtype=np.int64)
         tokens = np.empty(ends[-1], np.int32)
         for index, (start, end) in enumerate(pairwise([0, *ends])):

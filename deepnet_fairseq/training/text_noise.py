@@ -26,6 +26,9 @@ class TextNoise:
             raise ConfigError("--clean-finish is a share of --max-update, so give that too")
         if share and not (self._wanted or self._stacks):
             raise ConfigError("--clean-finish needs --subword-dropout or a token dropout to end")
+        if self._wanted and getattr(cfg.task, "truncate_source", False):
+            raise ConfigError("--subword-dropout would lengthen what --truncate-source has cut")
+        self._last_update = updates - 1
         self._first_clean_update = round((1 - share) * updates) if share else float("inf")
         self._rate, self._is_rate_resumed = 0.0, False
         self._dataset: Any = None
@@ -44,6 +47,11 @@ class TextNoise:
         if updates >= self._first_clean_update:
             for stack in self._stacks:
                 stack.is_droppable.zero_()
+            if self._rate and updates == self._last_update:
+                logger.warning(
+                    "subwords were split to the end, as no epoch began within --clean-finish; "
+                    "give it a larger share"
+                )
 
     def of_epoch(self, dataset: Any, epoch: int, updates: int) -> Any:
         """`dataset` itself, or a copy with this epoch's subwords."""

@@ -9,6 +9,7 @@ from support.commands import load, run
 from support.in_process import call, refused
 
 MODEL = "--arch transformer_dlcl --qk-norm --attention-dropout 0.25 --checkpoint-activations"
+MODEL += " --decoder-token-dropout 0.1"
 
 
 @pytest.fixture
@@ -24,6 +25,7 @@ def test_a_recipe_trains_on_from_a_model_of_another_size(driver, start, data, tm
     before, after = load(start), load(tmp_path / "run/default/average.pt")
     torch.testing.assert_close(after["model"], before["model"], rtol=0, atol=1e-5)
     wanted = {"dropout": 0.3, "attention_dropout": 0.25, "checkpoint_activations": False}
+    wanted["decoder_token_dropout"] = 0
     assert wanted.items() <= after["cfg"]["model"].items()
 
     again = "FINETUNE_FROM=run/default/average.pt MODEL=more --dry-run"

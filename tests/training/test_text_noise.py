@@ -77,6 +77,27 @@ def test_each_epoch_has_new_subwords_in_batches_that_fit(pieces):
     assert len(trainer.task.dataset_to_epoch_iter) == 1
 
 
+def test_epochs_count_on_when_a_longer_run_brings_the_noise_back(pieces):
+    trainer = trainer_for(pieces, "--subword-dropout 0.3 --clean-finish 0.5")
+    for epoch, updates in ((1, 2), (2, 0), (3, 2), (4, 2)):
+        trainer.set_num_updates(updates)
+        epochs = trainer.get_train_iterator(epoch, load_dataset=epoch == 1)
+        list(epochs.next_epoch_itr())
+        assert epochs.epoch == epoch
+
+
+def test_a_clean_finish_within_the_last_epoch_is_pointed_out(tmp_path):
+    """In fairseq's older format of data, which has to be fetched before it is read."""
+    (cached := tmp_path / "cached").mkdir()
+    for language in ("en", "de"):
+        (cached / f"text.{language}").write_text("a@@ b ab b\n" * 400)
+    text = cached / "text"
+    sets = "--trainpref", text, "--validpref", text, "--destdir", cached
+    commands.run("fairseq-preprocess -s en -t de --dataset-impl cached", *sets)
+    log = commands.train(cached, tmp_path, f"{NOISE} --clean-finish 0.5 --no-save").stdout
+    assert log.count("subwords were split to the end") == 1
+
+
 @pytest.mark.parametrize("path", ["", "--packed"])
 def test_a_run_resumes_exactly_before_and_within_the_clean_finish(path, pieces, tmp_path):
     flags = f"""{NOISE} {path} --max-update 30 --clean-finish 0.8
@@ -96,6 +117,7 @@ def test_a_run_resumes_exactly_before_and_within_the_clean_finish(path, pieces, 
         ("--subword-dropout 1", "--subword-dropout must be at least 0 and below 1"),
         ("--decoder-token-dropout -0.1", "--decoder-token-dropout must be at least 0"),
         (f"{NOISE} --clean-finish 10", "--clean-finish must be at least 0 and below 1"),
+        ("--subword-dropout 0.1 --truncate-source", "would lengthen what --truncate-source"),
         ("--subword-dropout 0.1", "finds no token that is two others"),
         ("--clean-finish 0.1", "--clean-finish needs --subword-dropout or a token dropout"),
         (f"{NOISE} --clean-finish 0.1 --max-update 0", "is a share of --max-update"),

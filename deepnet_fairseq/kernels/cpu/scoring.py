@@ -19,7 +19,8 @@ def for_scoring(module: Any, rotation: tuple[Tensor, Tensor] | None, projected: 
     width, widths = module.head_width, module.qkv_proj.widths
     x, (queries, keys, _) = require_rows(projected, sum(widths)), widths
     rows = x.numel() // x.size(-1)
-    waves = [require_rows(w, width // 2).view(rows, -1) for w in rotation or ()] or (None, None)
+    half = width // 2
+    waves = [require_rows(w, half).view(rows, half) for w in rotation or ()] or (None, None)
     gains, gain_grads, eps = (None, None), (None, None), 0.0
     if module.q_norm is not None:
         gains, eps = (module.q_norm.weight, module.k_norm.weight), module.q_norm.eps

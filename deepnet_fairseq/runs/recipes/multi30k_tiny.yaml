@@ -32,3 +32,17 @@ choices:
       MAX_EPOCH: 127
       PATIENCE: 10
       AVERAGE: 10
+    # The same size with today's block and optimiser, to reach that score soonest.
+    fast:
+      ARCH: transformer_prenorm_modern
+      MODEL_FLAGS: --encoder-layers 6 --decoder-layers 3 --encoder-embed-dim 128
+        --encoder-ffn-embed-dim 176 --encoder-attention-heads 4 --decoder-attention-heads 4
+        --share-all-embeddings --dropout 0.15 --subword-dropout 0.05 --encoder-token-dropout 0.05
+        --decoder-token-dropout 0.1 --clean-finish 0.15
+      OPTIMIZER: deepnet_muon
+      LR: 1.5e-2
+      WARMUP: 200
+      SCHEDULE: linear
+      CLIP_NORM: 1
+      MAX_UPDATE: 2000
+      AVERAGE: 1
