@@ -35,14 +35,15 @@ choices:
     # The same size with today's block and optimiser, to reach that score soonest.
     fast:
       ARCH: transformer_prenorm_modern
-      MODEL_FLAGS: --encoder-layers 6 --decoder-layers 3 --encoder-embed-dim 128
+      MODEL_FLAGS: --encoder-layers 4 --decoder-layers 4 --encoder-embed-dim 128
         --encoder-ffn-embed-dim 176 --encoder-attention-heads 4 --decoder-attention-heads 4
-        --share-all-embeddings --dropout 0.15 --subword-dropout 0.05 --encoder-token-dropout 0.05
-        --decoder-token-dropout 0.1 --clean-finish 0.15
+        --share-all-embeddings --dropout 0.1 --subword-dropout 0.05 --encoder-token-dropout 0.05
+        --decoder-token-dropout 0.1 --clean-finish 0.2
       OPTIMIZER: deepnet_muon
       LR: 1.5e-2
       WARMUP: 200
       SCHEDULE: linear
       CLIP_NORM: 1
-      MAX_UPDATE: 2000
+      TOKENS_PER_UPDATE: 2048
+      MAX_UPDATE: 2700
       AVERAGE: 1
