@@ -13,23 +13,24 @@ DESCRIPTION = machine.cpu_description()
 
 
 @pytest.mark.parametrize(
-    ("vendor", "feature", "ffn", "is_lowered", "rounds"),
+    ("vendor", "feature", "width", "is_lowered", "rounds"),
     [
-        ("AuthenticAMD", "avx512_bf16", 24, True, True),
-        ("AuthenticAMD", "avx512_bf16", 4200, True, False),
-        ("AuthenticAMD", "avx2", 24, False, False),
-        ("GenuineIntel", "avx512_bf16 amx_bf16", 24, False, False),
-        ("GenuineIntel", "avx512_bf16 amx_bf16", 4200, True, False),
-        ("GenuineIntel", "avx512_bf16", 4200, False, False),
+        ("AuthenticAMD", "avx512_bf16", 128, True, True),
+        ("AuthenticAMD", "avx512_bf16", 256, True, False),
+        ("AuthenticAMD", "avx512_bf16", 64, False, False),
+        ("AuthenticAMD", "avx2", 128, False, False),
+        ("GenuineIntel", "avx512_bf16 amx_bf16", 128, False, False),
+        ("GenuineIntel", "avx512_bf16 amx_bf16", 256, True, False),
+        ("GenuineIntel", "avx512_bf16", 256, False, False),
     ],
 )
 def test_bfloat16_is_taken_where_it_pays(
-    vendor, feature, ffn, is_lowered, rounds, data, monkeypatch
+    vendor, feature, width, is_lowered, rounds, data, monkeypatch
 ):
     monkeypatch.setattr(machine, "_facts", lambda: {"vendor_id": vendor, "flags": feature})
     # The kernels stay those of the CPU that runs them.
     monkeypatch.setattr(library, "cpu_description", lambda: DESCRIPTION)
-    step = trainer_for(data, f"--fastest-cpu-path --encoder-ffn-embed-dim {ffn}")._step
+    step = trainer_for(data, f"--fastest-cpu-path --encoder-embed-dim {width}")._step
     assert (step.matrix_dtype == torch.bfloat16, step.way.rounds) == (is_lowered, rounds)
 
 

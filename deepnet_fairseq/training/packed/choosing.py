@@ -13,6 +13,8 @@ from .support import require_support
 logger = logging.getLogger(__name__)
 
 _FLAG = "--fastest-cpu-path"
+# Products are less of a narrower model's time, and our deepest runs are known only in float32.
+_NARROWEST_ROUNDED = 128
 _KNOWN_PACKAGES = ("deepnet_fairseq.", "fairseq.", "torch.")
 
 
@@ -28,11 +30,16 @@ def choose_path(cfg: Any, task: Any, model: Any, criterion: Any, device: torch.d
         except ConfigError as error:
             logger.info(f"{_FLAG} takes the plain path, because {error}")
             return
-    # A library's casts would eat up the gain on narrow matrices.
-    pays = multiplies_pairs() if is_narrow(model) else has_bfloat16()
-    own.packed, own.bf16_autocast = True, own.bf16_autocast or pays
+    own.packed, own.bf16_autocast = True, own.bf16_autocast or _bfloat16_pays(model)
     way = "--packed --bf16-autocast" if own.bf16_autocast else "--packed, in float32"
     logger.info(f"{_FLAG} takes {way}")
+
+
+def _bfloat16_pays(model: Any) -> bool:
+    if not is_narrow(model):
+        return has_bfloat16()
+    # A library's casts would eat up the gain, so it takes our own kernels.
+    return multiplies_pairs() and all(s.spec.width >= _NARROWEST_ROUNDED for s in model.stacks)
 
 
 def _require_no_doubt(task: Any, model: Any) -> None:
