@@ -26,7 +26,8 @@ struct InPairs {
   }
 
   // `from`, (count, width), for a product that sums along its rows.
-  static Rows<const float> along(Scratch& memory, Rows<const float> from, Index count, Index width) {
+  static Rows<const float> along(
+      Scratch& memory, Rows<const float> from, Index count, Index width) {
     Rows<float> to = memory.rows(count, inner(width));
     for (Index row = 0; row < count; row++) {
       const float* x = from[row];

@@ -34,7 +34,8 @@ extern "C" void for_scoring(
         Floats own = load(x + place + i, lanes);
         store(y + place + i, gain ? own * inverse * load(gain + i, lanes) : own, lanes);
       });
-      if (cosines && head < scored) turn(y + place, half, cosines + row * half, sines + row * half, 1);
+      if (cosines && head < scored)
+        turn(y + place, half, cosines + row * half, sines + row * half, 1);
     }
 }
 
