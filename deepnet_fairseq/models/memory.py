@@ -58,7 +58,8 @@ def require_room(cfg: Any, task: Any) -> None:
         return
     device = torch.device("cuda" if torch.cuda.is_available() and not root.common.cpu else "cpu")
     distributed, item = root.distributed_training, packed_dtype(cfg, device).itemsize
-    if device.type == "cpu" and all(kernels_round(cfg, _first_layer(cfg, s)[1]) for s in Side):
+    is_lowered_on_cpu = device.type == "cpu" and cfg.bf16_autocast
+    if is_lowered_on_cpu and all(kernels_round(cfg, _first_layer(cfg, s)[1]) for s in Side):
         item = 4
     shards = distributed.distributed_world_size if distributed.zero_sharding == "os" else 1
     parameters = count_parameters(cfg, task)
