@@ -71,6 +71,19 @@ def test_from_raw_files_to_a_score(name, tmp_path):
     assert ("compound-split" in result.stdout) == (name == "wmt16_en_de")
 
 
+def test_the_fast_multi30k_model_trains_with_its_own_flags_and_scores_validation_alone(tmp_path):
+    listed = write_downloads(tmp_path)
+    run(
+        f"deepnet run multi30k_tiny MODEL=fast --dir run TEST= DOWNLOAD_LIST={listed} GPUS=0",
+        "VOCAB_SIZE=10 MAX_UPDATE=5 WARMUP=2 'GENERATE_FLAGS=--max-len-a 0 --max-len-b 2'",
+        cwd=tmp_path,
+        env={"DEEPNET_DOWNLOADS": str(tmp_path)},
+    )
+    assert [path.name for path in tmp_path.glob("run/fast/*.score")] == ["valid.en-de.score"]
+    log = (tmp_path / "run/fast/train.log").read_text()
+    assert re.findall(r"\| train \|.* num_updates (\d+) \| lr (\S+)", log)[-1] == ("5", "0")
+
+
 def test_a_recipe_reads_an_archive_and_writes_no_member_out(tmp_path):
     local, scratch = tmp_path / "downloads", tmp_path / "scratch/temporary"
     local.mkdir()
