@@ -81,7 +81,7 @@ def _read(pairs: Any) -> list[tuple[Splits, Text]]:
     if not any(len(side.halves) for side in splits):
         raise ConfigError(
             "--subword-dropout finds no token that is two others; it needs data in the subwords "
-            "of SentencePiece or subword-nmt"
+            "of SentencePiece or subword-nmt, and a vocabulary small enough to split some words"
         )
     texts = Text.read(pairs.src, pairs.src_sizes), Text.read(pairs.tgt, pairs.tgt_sizes)
     return list(zip(splits, texts, strict=True))
