@@ -6,7 +6,9 @@ import shlex
 import shutil
 
 import pytest
-from support.commands import ROOT, page_commands, run
+from support.commands import ROOT, load, page_commands, run
+
+from deepnet_fairseq.corpus.synthetic import write_corpus
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/*/*.md")]
 TINY = "--encoder-layers 1 --decoder-layers 1 --encoder-embed-dim 16 --encoder-ffn-embed-dim 16"
@@ -46,6 +48,20 @@ def test_the_manuals_own_recipe_runs(text, tmp_path):
     (folder / "recipe.yaml").write_text(recipe[1])
     result = run("deepnet run mine LAYERS=30 MAX_UPDATE=2 AVERAGE=1 --", TINY, cwd=tmp_path)
     assert "--lr 1e-3" in result.stderr and "runs/mine/deep_30/test.en-de.hyp" in result.stdout
+
+
+def test_the_manuals_recipe_for_a_small_corpus_runs(tmp_path):
+    write_corpus(tmp_path)
+    recipe = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/training.md").read_text(), re.DOTALL)
+    (tmp_path / "small.yaml").write_text(recipe[1])
+    result = run(
+        "deepnet run small.yaml ENCODER_LAYERS=2 DECODER_LAYERS=1 WIDTH=16 FFN=16 GPUS=0",
+        "VOCAB_SIZE=100 MAX_UPDATE=3 WARMUP=1 'GENERATE_FLAGS=--max-len-a 0 --max-len-b 2'",
+        cwd=tmp_path,
+    )
+    assert re.search("^  BLEU = .*tok:13a", result.stdout, re.M)
+    trained = load(tmp_path / "runs/small/deep/average.pt")["cfg"]
+    assert (trained["model"]["encoder_layers"], trained["criterion"]["rdrop_alpha"]) == (2, 2)
 
 
 def test_the_reference_is_that_of_the_code():

@@ -84,6 +84,16 @@ def test_the_fast_multi30k_model_trains_with_its_own_flags_and_scores_validation
     assert re.findall(r"\| train \|.* num_updates (\d+) \| lr (\S+)", log)[-1] == ("5", "0")
 
 
+@pytest.mark.parametrize(
+    ("model", "size"),
+    [("shallow", ""), ("wide", "WIDTH=192 FFN=264")],
+)
+def test_the_deep_multi30k_model_differs_from_its_controls_in_size_alone(model, size, tmp_path):
+    control = dry_run(f"multi30k_tiny MODEL={model}", tmp_path).replace(f"/{model}/", "/deep/")
+    resized = f"multi30k_tiny MODEL=deep ENCODER_LAYERS=4 DECODER_LAYERS=4 {size}"
+    assert control == dry_run(resized, tmp_path) != dry_run("multi30k_tiny MODEL=deep", tmp_path)
+
+
 def test_a_recipe_reads_an_archive_and_writes_no_member_out(tmp_path):
     local, scratch = tmp_path / "downloads", tmp_path / "scratch/temporary"
     local.mkdir()
@@ -126,6 +136,7 @@ def value(flag, output):
             "multi30k_tiny",
             "--max-tokens 4096 --update-freq 2|--keep-last-epochs 10 --patience 10 --save-dir",
         ),
+        ("multi30k_tiny MODEL=deep", "--encoder-layers 18 --decoder-layers 6|--rdrop-alpha 2"),
         ("iwslt14_de_en", "--max-ratio 1.5 --keep-duplicates|--max-update 8000"),
         ("opus100", "--vocab-size 250000|--train-only an-en dz-en|--tokenize 13a|yo-en"),
         ("wmt18_zh_en", "--beam 6 --lenpen 1.0|--separate-vocabularies"),
