@@ -75,11 +75,13 @@ INLINE void store_few(float* to, Floats x, int count) {
 }
 
 // The upper half is the nearest bfloat16, with ties to even, as in torch.
-INLINE Words rounded_bits(Floats x) { return (Words)x + 0x7FFF + ((Words)x >> 16 & 1); }
+INLINE Words rounded_bits(Floats x) {
+  // The carry could turn a NaN into 0.
+  return x == x ? (Words)x + 0x7FFF + ((Words)x >> 16 & 1) : Words{} + 0x7FC00000;
+}
 
 INLINE void store(BFloat16* to, Floats x, int count = LANES) {
-  Words rounded = rounded_bits(x) >> 16;
-  Halves halves = __builtin_convertvector(x == x ? rounded : Words{} + 0x7FC0, Halves);
+  Halves halves = __builtin_convertvector(rounded_bits(x) >> 16, Halves);
   std::memcpy(to, &halves, count * sizeof(BFloat16));
 }
 

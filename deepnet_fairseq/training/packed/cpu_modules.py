@@ -36,7 +36,7 @@ def use_cpu_kernels(model: nn.Module, rounds: bool) -> None:
         # A weight in bfloat16 has no `grad` to add to.
         elif kind is Projection and weight.grad is not None and weight.numel() <= MOST_WEIGHTS:
             module.__class__, module.rounds = CpuProjection, rounds
-        elif kind is SelfAttention:
+        elif kind is SelfAttention and all(map(_is_plain, (module.q_norm, module.k_norm))):
             module.__class__ = CpuSelfAttention
         elif kind in (nn.LayerNorm, RMSNorm) and weight is not None and weight.dim() == 1:
             module.__class__ = CpuLayerNorm if kind is nn.LayerNorm else CpuRMSNorm
@@ -44,6 +44,13 @@ def use_cpu_kernels(model: nn.Module, rounds: bool) -> None:
             module.__class__ = CpuDepthAttention
         elif kind in _STREAM_JOINS and module.streams == STREAMS:
             module.__class__ = _STREAM_JOINS[kind]
+
+
+def _is_plain(norm: nn.Module | None) -> bool:
+    """Whether a kernel can do a QK-norm's work without calling it."""
+    return norm is None or (
+        type(norm) is RMSNorm and not (norm._forward_hooks or norm._forward_pre_hooks)
+    )
 
 
 class CpuDropout(Dropout):

@@ -222,6 +222,14 @@ def test_qk_norm_and_the_rotation(norm, turns):
     check()
 
 
+def test_a_hook_on_a_qk_norm_still_runs():
+    module, calls = build("prenorm", "--qk-norm").encoder.layers[0].self_attn, []
+    module.k_norm.register_forward_hook(lambda *_: calls.append(1))
+    use_cpu_kernels(module, rounds=False)
+    module.project(torch.randn(1, 3, module.qkv_proj.in_features), None)
+    assert calls == [1]
+
+
 @pytest.mark.usefixtures("threads")
 @pytest.mark.parametrize("kind", [partial(HyperJoin, first=1), ConstrainedJoin, GatedJoin])
 def test_the_joins_of_four_streams(kind):
@@ -263,9 +271,10 @@ def test_the_shortlist(size, count):
     assert_near(cpu_logits.shortlist(scores, 4, count), logits.shortlist(scores, 4, count))
 
 
-def test_a_nan_is_never_lost():
+@pytest.mark.parametrize("bits", [0x7FC00000, 0x7FFFFFFF, -1])
+def test_a_nan_is_never_lost(bits):
     x = torch.randn(2, 40)
-    x[1, 17] = torch.nan
+    x.view(torch.int32)[1, 17] = bits
     module, rounding = nn.Linear(40, 40), nn.Linear(40, 40)
     module.rounds, rounding.rounds = False, True
     for result in (
