@@ -18,7 +18,13 @@ from .splits import Inputs, Split, make_splits
 from .subwords import SubwordModel
 from .text import normalize, own_lines
 from .vetting import vet_splits
-from .vocabulary import Vocabulary, start_folder, vet_dictionaries, write_dictionaries
+from .vocabulary import (
+    Vocabulary,
+    start_folder,
+    vet_dictionaries,
+    vet_learned_size,
+    write_dictionaries,
+)
 from .words import Tokenizer
 from .workers import map_batches
 
@@ -59,6 +65,8 @@ def prepare(
         _binarize(folder, texts, workers)
         if isinstance(vocabulary, Vocabulary) and vocabulary.dictionaries:
             vet_dictionaries(folder.manifest)
+        elif isinstance(vocabulary, Vocabulary) and not vocabulary.models:
+            vet_learned_size(folder.manifest)
         for pair, pairs in training.items():
             report = {"read": pairs.read, **pairs.dropped, "kept": len(pairs)}
             folder.manifest.pairs["-".join(pair)]["cleaning"] = report

@@ -3,8 +3,10 @@
 import logging
 import shutil
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from ..errors import DataError
 from .binarize import build_dictionary
@@ -14,7 +16,7 @@ from .words import Splitting
 
 logger = logging.getLogger(__name__)
 
-# Shares of unknown tokens under a user's dictionary.
+# Shares of unknown tokens.
 _SUSPECT, _UNUSABLE = 0.02, 0.5
 
 
@@ -77,10 +79,7 @@ def vet_dictionaries(manifest: Manifest) -> None:
     """A dictionary of another subword model shows only in the pieces that it lacks."""
     for pair, facts in manifest.pairs.items():
         sizes = max(facts["splits"].values(), key=lambda sizes: sizes["pairs"])
-        sides = zip(pair.split("-"), sizes["unknown"], sizes["tokens"], strict=False)
-        for language, unknown, tokens in sides:
-            # Every sentence ends in a token that is known.
-            share = unknown / max(1, tokens - sizes["pairs"])
+        for language, share in _unknown_shares(pair, sizes):
             problem = (
                 f"--dictionary lacks {share:.0%} of the {language} text's pieces; check that it "
                 "belongs to --subword-model, and whether it needs --lowercase"
@@ -89,3 +88,25 @@ def vet_dictionaries(manifest: Manifest) -> None:
                 raise DataError(problem)
             if share > _SUSPECT:
                 logger.warning(problem)
+
+
+def vet_learned_size(manifest: Manifest) -> None:
+    """With a piece for every training word, no training sentence has the parts of other words."""
+    share, language, name = max(
+        (share, language, name)
+        for pair, facts in manifest.pairs.items()
+        for name, sizes in facts["splits"].items()
+        for language, share in _unknown_shares(pair, sizes)
+    )
+    if share > _SUSPECT:
+        logger.warning(
+            f"{share:.0%} of the {language} pieces of {name} are unknown. Unless that is from a "
+            "threshold or from new characters, lower --vocab-size, or a recipe's VOCAB_SIZE"
+        )
+
+
+def _unknown_shares(pair: str, sizes: dict[str, Any]) -> Iterator[tuple[str, float]]:
+    sides = zip(pair.split("-"), sizes["unknown"], sizes["tokens"], strict=False)
+    for language, unknown, tokens in sides:
+        # Every sentence ends in a token that is known.
+        yield language, unknown / max(1, tokens - sizes["pairs"])

@@ -289,3 +289,12 @@ def test_short_japanese_pairs_are_kept_and_lopsided_ones_are_not(tmp_path):
     run("deepnet prepare -s en -t ja --train train --vocab-size 80 --out data", cwd=tmp_path)
     counts = json.loads((tmp_path / "data/deepnet.json").read_text())["pairs"]["en-ja"]["cleaning"]
     assert (counts["kept"], counts["ratio"]) == (4, 2)
+
+
+@pytest.mark.parametrize(("size", "is_too_large"), [(7, False), (500, True)])
+def test_a_vocabulary_too_large_for_its_text_is_pointed_out(size, is_too_large, tmp_path):
+    for name, text in (("train", "abc cab\ncab abc\n"), ("valid", "bca acb\n")):
+        for language in ("en", "de"):
+            (tmp_path / f"{name}.{language}").write_text(text)
+    flags = f"--train train --valid valid --vocab-size {size} --out out"
+    assert ("lower --vocab-size" in run(PREPARE, flags, cwd=tmp_path).stderr) == is_too_large
