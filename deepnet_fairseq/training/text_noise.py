@@ -25,11 +25,20 @@ class TextNoise:
         if share and not updates:
             raise ConfigError("--clean-finish is a share of --max-update, so give that too")
         if share and not (self._wanted or self._stacks):
-            raise ConfigError("--clean-finish needs --subword-dropout or a token dropout to end")
+            raise ConfigError(
+                "--clean-finish needs --subword-dropout or a token dropout to end; "
+                "without them, give --clean-finish 0"
+            )
         if self._wanted and getattr(cfg.task, "truncate_source", False):
             raise ConfigError("--subword-dropout would lengthen what --truncate-source has cut")
         self._last_update = updates - 1
-        self._first_clean_update = round((1 - share) * updates) if share else float("inf")
+        first = min(round((1 - share) * updates), self._last_update)
+        self._first_clean_update = first if share else float("inf")
+        if share and (cfg.optimization.max_epoch or cfg.checkpoint.patience > 0):
+            logger.warning(
+                f"--clean-finish begins after update {first}, so the run has none if --max-epoch "
+                "or --patience ends it sooner"
+            )
         self._rate, self._is_rate_resumed = 0.0, False
         self._dataset: Any = None
         self._sides: list[tuple[Splits, Text]] = []
@@ -49,8 +58,8 @@ class TextNoise:
                 stack.is_droppable.zero_()
             if self._rate and updates == self._last_update:
                 logger.warning(
-                    "subwords were split to the end, as no epoch began within --clean-finish; "
-                    "give it a larger share"
+                    "subword dropout went on to the last update, as it can end only between "
+                    "epochs; a larger --clean-finish or a longer run would end it in time"
                 )
 
     def of_epoch(self, dataset: Any, epoch: int, updates: int) -> Any:

@@ -94,8 +94,28 @@ def test_a_clean_finish_within_the_last_epoch_is_pointed_out(tmp_path):
     text = cached / "text"
     sets = "--trainpref", text, "--validpref", text, "--destdir", cached
     commands.run("fairseq-preprocess -s en -t de --dataset-impl cached", *sets)
-    log = commands.train(cached, tmp_path, f"{NOISE} --clean-finish 0.5 --no-save").stdout
-    assert log.count("subwords were split to the end") == 1
+    log = commands.train(cached, tmp_path, f"{NOISE} --clean-finish 0.01 --no-save").stdout
+    assert log.count("subword dropout went on to the last update") == 1
+
+
+@pytest.mark.parametrize("limit", ["--max-epoch 1", "--patience 2", ""])
+def test_a_limit_that_may_come_before_the_clean_finish_is_pointed_out(limit, data, caplog):
+    trainer_for(data, f"{TOKENS} --clean-finish 0.2 --max-update 1000 {limit}")
+    assert ("begins after update 800" in caplog.text) == bool(limit)
+
+
+def test_two_processes_share_an_epochs_subwords_and_validate_without_noise(pieces, tmp_path):
+    flags = "--lr 0 --warmup-init-lr 0 --max-update 0 --max-epoch 1 --no-save"
+    clean = commands.train(pieces, tmp_path, flags)
+    two = "--distributed-backend gloo --ddp-backend legacy_ddp --distributed-world-size 2"
+    training = pieces, commands.TRAINING, flags, NOISE, two, "--save-dir", tmp_path
+    noisy = commands.run(commands.TORCHRUN, "fairseq-train", *training)
+    assert commands.logged(noisy, "valid", "valid_loss") == pytest.approx(
+        commands.logged(clean, "valid", "valid_loss"), abs=2e-3
+    )
+    batches = trainer_for(pieces, NOISE).get_train_iterator(1).next_epoch_itr()
+    tokens = sum(batch["ntokens"] for batch in batches)
+    assert sum(commands.logged(noisy, "train_inner", "wpb")) == tokens
 
 
 @pytest.mark.parametrize("path", ["", "--packed"])
