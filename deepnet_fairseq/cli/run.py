@@ -1,6 +1,7 @@
 """Take a recipe from raw text to a score. Run it again to resume."""
 
 import argparse
+import logging
 import re
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from ..runs.settings import Settings
 from ..runs.shell import Shell
 from ..runs.validation import require_validation_sets
 from .main import parse_command
+
+logger = logging.getLogger(__name__)
 
 _SETTING = re.compile(r"^\w+=")
 _OF_PREPARING = re.compile("(DOWNLOADS|TRAIN|VALID|TEST|SUBWORD|VOCAB_SIZE|PREPARE_FLAGS)=.")
@@ -57,7 +60,9 @@ def run(args: argparse.Namespace) -> None:
         for setting, texts in call.recipe(to_list=True).with_defaults().items():
             print(f"{setting}={' '.join(texts)}")
         return
-    settings = call.recipe().settings()
+    settings = (recipe := call.recipe()).settings()
+    for parameter in recipe.idle_parameters():
+        logger.warning(f"{parameter} has no effect, as no setting that is left uses it")
     if settings.prepared_data and (idle := list(filter(_OF_PREPARING.match, overrides))):
         raise ConfigError(f"{idle[0]} has no effect, as PREPARED_DATA is prepared already")
     if settings.finetune_from and (idle := list(filter(_OF_A_NEW_MODEL.match, overrides))):

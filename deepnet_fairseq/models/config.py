@@ -58,7 +58,9 @@ class CommonOptions(FairseqDataclass):
     no_token_positional_embeddings: bool = _option(False, "add no position embeddings")
     layernorm_embedding: bool = _option(False, "normalise the embeddings")
     uniform_init: bool = _option(
-        False, "start the layers Xavier uniform, with gain 1/sqrt(2) on query, key and value"
+        False,
+        "start the layers Xavier uniform, with gain 1/sqrt(2) on query, key and value, "
+        "unless their method has a uniform start of its own",
     )
 
     steady: bool = _option(

@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from difflib import get_close_matches
@@ -66,6 +67,7 @@ class Recipe:
         self.names, self._formerly = list(KINDS), formerly
         self._places = {"DOWNLOADED": [str(root / "downloads")], "PYTHON": [sys.executable]}
         self._layers: list[_Layer] = []
+        self._parameters: list[str] = []
         # Settings whose names the recipe has taken for parameters of its own.
         self.shadowed: set[str] = set()
         if file is not None:
@@ -100,6 +102,7 @@ class Recipe:
                 self._read(base, *extenders, file.resolve())
             parameters = _by_name(parameters, "parameters")
             self.names += [name for name in parameters if name not in self.names]
+            self._parameters += parameters
             self.shadowed |= LATER_SETTINGS & parameters.keys()
             layer = _Layer(self._section(parameters | found, "a recipe", file))
             earlier = self._section(formerly, "formerly", file)
@@ -121,22 +124,35 @@ class Recipe:
             values[name] = [template.safe_substitute(HERE=here) for template in templates]
         return values
 
-    def values(self) -> Values:
-        """Every setting that has been given a value, with each $NAME filled in."""
+    def _chosen(self) -> list[Values]:
+        """Each layer's values, with those that its choices bring."""
         layers = [dict(layer.values) for layer in self._layers]
-
-        def merged() -> Values:
-            texts = _escaped(_as_values(Settings(gpus=0)) | self._places)
-            return texts | {name: own for layer in layers for name, own in layer.items()}
-
         for layer, values in zip(self._layers, layers, strict=True):
             for name, cases in layer.choices.items():
-                chosen = "".join(_filled(name, merged())[:1])
+                chosen = "".join(_filled(name, self._merged(layers))[:1])
                 if chosen not in cases and "*" not in cases:
                     raise unknown(name, chosen, cases)
                 values |= cases.get(chosen, cases.get("*", {}))
-        texts = merged()
+        return layers
+
+    def _merged(self, layers: list[Values]) -> Values:
+        texts = _escaped(_as_values(Settings(gpus=0)) | self._places)
+        return texts | {name: own for layer in layers for name, own in layer.items()}
+
+    def values(self) -> Values:
+        """Every setting that has been given a value, with each $NAME filled in."""
+        texts = self._merged(layers := self._chosen())
         return {n: _filled(n, texts) for n in self.names if any(n in layer for layer in layers)}
+
+    def idle_parameters(self) -> list[str]:
+        """Those that were changed after they were declared, though no setting depends on them."""
+        texts = self._merged(self._chosen())
+        used = [*KINDS, *(name for layer in self._layers for name in layer.choices)]
+        for name in used:
+            used += {other for text in texts[name] for other in _names_in(text)} - set(used)
+        times_set = Counter(name for layer in self._layers for name in layer.values)
+        declared = Counter(self._parameters)
+        return [name for name in declared if times_set[name] > declared[name] and name not in used]
 
     def with_defaults(self) -> Values:
         """The recipe's own parameters, and then every setting of the schema."""
@@ -203,6 +219,10 @@ def _as_values(settings: Settings) -> Values:
     return {name: list(v) if isinstance(v, tuple) else [str(v)] for name, v in items}
 
 
+def _names_in(text: str) -> list[str]:
+    return [name for m in Template.pattern.finditer(text) if (name := m["named"] or m["braced"])]
+
+
 def _filled(name: str, texts: Values, *users: str) -> list[str]:
     if name not in texts:
         raise unknown("setting", f"${name}", (f"${known}" for known in texts))
@@ -210,8 +230,8 @@ def _filled(name: str, texts: Values, *users: str) -> list[str]:
         raise ConfigError(f"{name} is defined by itself")
     filled = []
     for text in texts[name]:
-        used = [match["named"] or match["braced"] for match in Template.pattern.finditer(text)]
-        found = {other: _filled(other, texts, *users, name) for other in used if other}
+        used = _names_in(text)
+        found = {other: _filled(other, texts, *users, name) for other in used}
         # A $NAME that stands alone gives all of a list's items.
         if text[1:].strip("{}") in found:
             filled += found[used[0]]

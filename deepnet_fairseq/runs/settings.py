@@ -141,7 +141,7 @@ class Settings:
             (is_linear and self.max_epoch, f"{falls}, so set MAX_EPOCH=0, not {self.max_epoch}"),
             (
                 is_linear and self.max_update <= self.warmup,
-                f"{falls}, which is {self.max_update}, so set that above WARMUP={self.warmup}",
+                f"{falls}, which is {self.max_update}, so raise that or lower WARMUP={self.warmup}",
             ),
             (not (self.pairs or self.source and self.target), "set SOURCE and TARGET, or PAIRS"),
             (

@@ -199,3 +199,20 @@ def test_the_light_commands_import_no_torch(tmp_path):
         result = run_fresh("deepnet", command, cwd=tmp_path, env={"PYTHONPROFILEIMPORTTIME": "1"})
         imported = set(re.findall(r"\| +(\w+)$", result.stderr, re.MULTILINE))
         assert "argparse" in imported and not imported & {"torch", "fairseq"}
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("text", "words", "idle"),
+    [
+        ("", "WIDTH=64 MODEL=deep", []),
+        ("MODEL_FLAGS: $SIZE --dropout 0\nWIDTH: 64", "", []),
+        ("MODEL_FLAGS: --dropout 0", "", []),
+        ("MODEL_FLAGS: --dropout 0\nWIDTH: 64", "FFN=88", ["WIDTH", "FFN"]),
+        ("parameters: {BIG: no}\nchoices: {BIG: {yes: {FFN: 512}}}", "BIG=yes", []),
+    ],
+)
+def test_a_changed_parameter_that_no_setting_uses_is_pointed_out(text, words, idle, tmp_path):
+    (tmp_path / "mine.yaml").write_text(f"extends: multi30k_tiny\n{text}")
+    log = call("deepnet run mine.yaml --dry-run", words, cwd=tmp_path).stderr
+    assert re.findall(r"(\w+) has no effect", log) == idle

@@ -75,7 +75,7 @@ def test_patience_is_counted_across_calls_and_can_be_raised(driver, tmp_path):
 
 def test_a_linear_schedule_ends_at_zero(driver, tmp_path):
     linear = "train prepare SCHEDULE=linear LR=0.3 WARMUP=1"
-    for length, advice in (("1", "above WARMUP=1"), ("4 MAX_EPOCH=9", "MAX_EPOCH=0, not 9")):
+    for length, advice in (("1", "lower WARMUP=1"), ("4 MAX_EPOCH=9", "MAX_EPOCH=0, not 9")):
         assert advice in run(*driver, linear, f"MAX_UPDATE={length}", cwd=tmp_path, ok=False).stderr
     run(*driver, linear, "MAX_UPDATE=4 -- --log-interval 1", cwd=tmp_path)
     log = next(tmp_path.glob("run/*/train.log")).read_text()
