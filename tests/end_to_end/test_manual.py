@@ -32,6 +32,7 @@ def test_ci_runs_the_readmes_scripts():
 
 def test_every_deepnet_run_in_the_manual_can_be_planned(tmp_path):
     (tmp_path / "data-bin").symlink_to(ROOT / "tests/formats/v1/sentencepiece")
+    (tmp_path / "experiments").symlink_to(ROOT / "experiments")
     lines = {c for page in PAGES for c in page_commands(page) if c.startswith("deepnet run ")}
     assert len(lines) > 10
     # These need the steps before them, which test_huggingface_page.py and test_tutorial.py take.
