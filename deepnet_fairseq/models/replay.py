@@ -11,6 +11,7 @@ from ..errors import MismatchError
 from ..kernels import graphs
 from ..nn.cache import DecodingStep, Workspace
 from ..nn.dropout import Dropout
+from .hooks import has_hooks
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +27,7 @@ def can_replay(decoder: nn.Module, device: torch.device) -> bool:
     for module in decoder.modules():
         if not type(module).__module__.startswith(_KNOWN_PACKAGES):
             return _decline(f"{type(module).__name__} is a module of your own")
-        if module._forward_hooks or module._forward_pre_hooks:
+        if has_hooks(module):
             return _decline("a module has a hook")
         if isinstance(module, Dropout) and module.rate:
             return _decline("dropout is on")

@@ -15,6 +15,7 @@ from ...kernels.cpu.linear import Skip, linear
 from ...kernels.cpu.norms import normalize
 from ...kernels.cpu.scoring import for_scoring
 from ...kernels.cpu.swiglu import swiglu
+from ...models.hooks import has_hooks
 from ...nn.activations import ACTIVATIONS
 from ...nn.attention import Context, CrossAttention, SelfAttention
 from ...nn.dropout import Dropout
@@ -49,7 +50,7 @@ def fastest_compute(layer: Any) -> Execute:
     has_known_branches = (
         type(layer) is Layer
         and all(type(part) in _KNOWN for part in parts)
-        and not any(m._forward_hooks or m._forward_pre_hooks for m in layer.modules())
+        and not any(map(has_hooks, layer.modules()))
         and layer.activation is ACTIVATIONS["swiglu" if layer.is_gated else "relu"]
         and type(layer.ffn_join).activation_input is Join.activation_input
         and len(set(layer.self_attn.qkv_proj.widths)) == 1

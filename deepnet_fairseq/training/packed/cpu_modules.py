@@ -13,6 +13,7 @@ from ...kernels.cpu.linear import MOST_WEIGHTS, linear
 from ...kernels.cpu.norms import normalize
 from ...kernels.cpu.scoring import for_scoring
 from ...kernels.cpu.streams import STREAMS, Gating, Mixing
+from ...models.hooks import has_hooks
 from ...nn.attention import SelfAttention
 from ...nn.depth_attention import DepthAttention
 from ...nn.dropout import Dropout
@@ -48,9 +49,7 @@ def use_cpu_kernels(model: nn.Module, rounds: bool) -> None:
 
 def _is_plain(norm: nn.Module | None) -> bool:
     """Whether a kernel can do a QK-norm's work without calling it."""
-    return norm is None or (
-        type(norm) is RMSNorm and not (norm._forward_hooks or norm._forward_pre_hooks)
-    )
+    return norm is None or (type(norm) is RMSNorm and not has_hooks(norm))
 
 
 class CpuDropout(Dropout):
