@@ -1,0 +1,34 @@
+"""The README's figure and table, which repeat the scores of docs/results.md."""
+
+from experiments.draw_scores import DOCS, draw, read_scores
+
+PAGE = """# Results
+
+| `MODEL` | Layers | Seed | test2016 BLEU |
+|---|---|---|---|
+| theirs | 4-4 | | 10.5 |
+| `small`, their recipe | 4-4 | 1 | 11 |
+| the same elsewhere | 4-4 | 1 | 12 |
+| | | 2 | 13 |
+| `large` | 18-6 | 1 | **14** |
+| | | 2 | **15.25** |
+
+| Another table |
+"""
+
+
+def test_each_model_has_its_own_seeds_and_is_drawn(tmp_path):
+    published, scores = read_scores(PAGE)
+    assert published == 10.5
+    assert scores == {"small, 4-4": [11], "large, 18-6": [14, 15.25]}
+    draw(published, scores, tmp_path / "scores.svg")
+    assert "large, 18-6" in (tmp_path / "scores.svg").read_text("utf-8")
+
+
+def test_the_readme_repeats_the_scores_of_the_results():
+    readme = (DOCS.parent / "README.md").read_text("utf-8").splitlines()
+    _, scores = read_scores((DOCS / "results.md").read_text("utf-8"))
+    assert len(scores) == 5
+    for name, seeds in scores.items():
+        (row,) = (line for line in readme if line.startswith(f"| `MODEL={name.split(',')[0]}`"))
+        assert ", ".join(f"{seed:.2f}" for seed in seeds) in row
