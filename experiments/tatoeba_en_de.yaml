@@ -1,4 +1,4 @@
-# The models of multi30k_tiny on a corpus with six times as many pairs, as docs/results.md has them.
+# The models of multi30k_tiny on a corpus with five times as many pairs, as docs/results.md has them.
 extends: multi30k_tiny
 MODEL: deep
 DOWNLOADS: tatoeba/deu-eng.zip

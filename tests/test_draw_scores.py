@@ -27,8 +27,14 @@ def test_each_model_has_its_own_seeds_and_is_drawn(tmp_path):
 
 def test_the_readme_repeats_the_scores_of_the_results():
     readme = (DOCS.parent / "README.md").read_text("utf-8").splitlines()
-    _, scores = read_scores((DOCS / "results.md").read_text("utf-8"))
+
+    def repeated(start):
+        (row,) = (line for line in readme if line.startswith(f"| {start}"))
+        cell = row.split("|")[-2].partition("(")[0]
+        return [float(score.strip(" *")) for score in cell.split(",")]
+
+    published, scores = read_scores((DOCS / "results.md").read_text("utf-8"))
+    assert repeated("Transformer-Tiny") == [published]
     assert len(scores) == 5
     for name, seeds in scores.items():
-        (row,) = (line for line in readme if line.startswith(f"| `MODEL={name.split(',')[0]}`"))
-        assert ", ".join(f"{seed:.2f}" for seed in seeds) in row
+        assert repeated(f"`MODEL={name.split(',')[0]}`") == seeds
