@@ -4,14 +4,14 @@ from experiments.draw_scores import DOCS, draw, read_scores
 
 PAGE = """# Results
 
-| `MODEL` | Layers | Seed | test2016 BLEU |
-|---|---|---|---|
-| theirs | 4-4 | | 10.5 |
-| `small`, their recipe | 4-4 | 1 | 11 |
-| the same elsewhere | 4-4 | 1 | 12 |
-| | | 2 | 13 |
-| `large` | 18-6 | 1 | **14** |
-| | | 2 | **15.25** |
+| `MODEL` | Layers | Parameters | Seed | test2016 BLEU |
+|---|---|---|---|---|
+| theirs | 4-4 | 1M | | 10.5 |
+| `small`, their recipe | 4-4 | 1M | 1 | 11 |
+| the same elsewhere | 4-4 | 1M | 1 | 12 |
+| | | | 2 | 13 |
+| `large` | 18-6 | 2M | 1 | **14** |
+| | | | 2 | **15.25** |
 
 | Another table |
 """
@@ -20,7 +20,7 @@ PAGE = """# Results
 def test_each_model_has_its_own_seeds_and_is_drawn(tmp_path):
     published, scores = read_scores(PAGE)
     assert published == 10.5
-    assert scores == {"small, 4-4": [11], "large, 18-6": [14, 15.25]}
+    assert scores == {"small, 4-4, 1M": [11], "large, 18-6, 2M": [14, 15.25]}
     draw(published, scores, tmp_path / "scores.svg")
     assert "large, 18-6" in (tmp_path / "scores.svg").read_text("utf-8")
 

@@ -90,7 +90,8 @@ def _read(pairs: Any) -> list[tuple[Splits, Text]]:
     if not any(len(side.halves) for side in splits):
         raise ConfigError(
             "--subword-dropout finds no token that is two others; it needs data in the subwords "
-            "of SentencePiece or subword-nmt, and a vocabulary small enough to split some words"
+            "of SentencePiece or subword-nmt, and a vocabulary small enough to split some words. "
+            "Lower --vocab-size or a recipe's VOCAB_SIZE, or give --subword-dropout 0"
         )
     texts = Text.read(pairs.src, pairs.src_sizes), Text.read(pairs.tgt, pairs.tgt_sizes)
     return list(zip(splits, texts, strict=True))
