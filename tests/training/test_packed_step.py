@@ -129,10 +129,10 @@ def test_kernels_that_round_to_bfloat16_pass_the_check_and_keep_float32(variant,
     own = sample(*LENGTHS[2])
     monkeypatch.setattr(memory, "multiplies_pairs", lambda: True)
     model = perturbed(build(variant, "--bf16-autocast --checkpoint-activations"))
-    # Each CPU's rounding switches other ReLUs, and in so small a batch two can fail the check.
-    # So half of them are held on, and half off.
-    for layer in model.modules():
-        if isinstance(layer, Layer) and not layer.is_gated and layer.fc1.bias is not None:
+    if variant == "periln":
+        # Some CPUs' rounding switches two of this decoder's ReLUs, which fails so small a batch.
+        # So half are held on and half off. The other variants cover ReLUs that follow the token.
+        for layer in model.decoder.layers:
             layer.fc1.weight.data /= 4
             layer.fc1.bias.data[::2], layer.fc1.bias.data[1::2] = 1, -1
     require_agreement(step := PackedStep(model, CRITERION, 60), model, CRITERION, own)

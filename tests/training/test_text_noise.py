@@ -138,7 +138,10 @@ def test_a_run_resumes_exactly_before_and_within_the_clean_finish(path, pieces, 
         ("--decoder-token-dropout -0.1", "--decoder-token-dropout must be at least 0"),
         (f"{NOISE} --clean-finish 10", "--clean-finish must be at least 0 and below 1"),
         ("--subword-dropout 0.1 --truncate-source", "would lengthen what --truncate-source"),
-        ("--subword-dropout 0.1", "no token that is two others.* split.* --subword-dropout 0"),
+        (
+            "--subword-dropout 0.1",
+            "no token that is two others.* small enough to split.* --subword-dropout 0",
+        ),
         ("--clean-finish 0.1", "--clean-finish needs --subword-dropout or a token dropout"),
         (f"{NOISE} --clean-finish 0.1 --max-update 0", "is a share of --max-update"),
         (
