@@ -11,23 +11,18 @@ from ..corpus.prepare import prepare
 from ..corpus.sources import Pair, Reading, find_corpora, find_texts
 from ..corpus.splits import Inputs
 from ..corpus.subwords import SUBWORD_MODELS, WHOLE_WORDS
-from ..corpus.vocabulary import Vocabulary
+from ..corpus.vocabulary import DICTIONARY_OPTIONS, MODEL_OPTIONS, OPTIONS, Vocabulary
 from ..corpus.workers import available_cores
 from ..errors import ConfigError
 from ..models.config import flag
 from .corpora import CORPORA, add_files, by_language, named_sets, report
 from .options import add_encoding, add_output, columns, language, pair, positive
 
-_MODEL_OPTIONS = ("subword", "vocab_size")
-_DICTIONARY_OPTIONS = ("separate_vocabularies", "thresholdsrc", "thresholdtgt")
 # What each of these flags decides, and the flags that would have no effect beside it.
 _FIXED_BY = {
-    "reuse": (
-        "the vocabulary",
-        (*_MODEL_OPTIONS, *_DICTIONARY_OPTIONS, "lowercase", "subword_model", "dictionary"),
-    ),
-    "subword_model": ("the pieces", _MODEL_OPTIONS),
-    "dictionary": ("the ids", _DICTIONARY_OPTIONS),
+    "reuse": ("the vocabulary", OPTIONS),
+    "subword_model": ("the pieces", MODEL_OPTIONS),
+    "dictionary": ("the ids", DICTIONARY_OPTIONS),
     "only_source": (
         "the text to one language",
         ("separate_vocabularies", "thresholdtgt", "max_ratio", "lang_pairs"),

@@ -18,6 +18,10 @@ logger = logging.getLogger(__name__)
 
 # Shares of unknown tokens.
 _SUSPECT, _UNUSABLE = 0.02, 0.5
+# The options of `deepnet prepare` that shape a vocabulary.
+MODEL_OPTIONS = ("subword", "vocab_size")
+DICTIONARY_OPTIONS = ("separate_vocabularies", "thresholdsrc", "thresholdtgt")
+OPTIONS = (*MODEL_OPTIONS, *DICTIONARY_OPTIONS, "lowercase", "subword_model", "dictionary")
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from .pipeline import Pipeline, Translation
 from .search import Decoding, without_unset
 
 # Text that was decoded with errors="surrogateescape" has these, and no tokeniser takes them.
+_FLAT_CONSTRAINTS = "give a list of constraints for each sentence, as in [[word, word], [word]]"
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 AnyPath = str | os.PathLike[str]
@@ -103,7 +104,7 @@ class Translator:
         """Each sentence's `n` best translations, best first, as pairs of `text` and `score`."""
         lines, phrases = list(enumerate(_texts(sentences, "sentence"), 1)), {}
         if constraints is not None:
-            given = [_texts(own, "constraint") for own in constraints]
+            given = [_texts(own, "constraint", _FLAT_CONSTRAINTS) for own in constraints]
             _require_one_each(len(lines), len(given), "lists of constraints")
             phrases = {n: self._pipeline.phrase_ids(own, n) for n, own in enumerate(given, 1)}
         with self._pipeline.searching(search):
@@ -127,9 +128,9 @@ class Translator:
         return scores
 
 
-def _texts(given: Iterable[str], kind: str) -> list[str]:
+def _texts(given: Iterable[str], kind: str, advice: str = "") -> list[str]:
     if given is None or isinstance(given, str):
-        raise TypeError(f"give a list of {kind}s, as in [{kind}]")
+        raise TypeError(advice or f"give a list of {kind}s, as in [{kind}]")
     texts = list(given)
     for number, text in enumerate(texts, 1):
         if not isinstance(text, str):

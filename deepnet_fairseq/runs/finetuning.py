@@ -13,6 +13,7 @@ from ..checkpoints.flags import MULTILINGUAL, model_flags, tag_flags
 from ..checkpoints.opening import Checkpoint
 from ..checkpoints.vetting import require_ours
 from ..corpus.folder import MANIFEST
+from ..corpus.vocabulary import OPTIONS
 from ..errors import CheckpointError, ConfigError
 from ..models.config import DeepTransformerConfig, flag
 from ..models.user_code import load_user_dir
@@ -56,9 +57,12 @@ def starting_from(model: Path, settings: Settings, data: Path, extra: tuple[str,
     flags = model_flags(arch, {name: value for name, value in options.items() if value is not None})
     fixed = ["--arch", *(flag(name) for name in names if not name.endswith(_CHANGEABLE))]
     overruled, kept = split_flags(settings.model_flags, " ".join(fixed), "?")
-    if ignored := ", ".join(["ARCH"] * (settings.arch not in (Settings.arch, arch)) + [*overruled]):
+    shaping, preparing = split_flags(settings.prepare_flags, " ".join(map(flag, OPTIONS)), "*")
+    ignored = ["ARCH"] * (settings.arch not in (Settings.arch, arch)) + [*overruled, *shaping]
+    if ignored:
         logger.warning(
-            f"{model} decides the architecture, and not {ignored}; `deepnet grow` changes its depth"
+            f"the architecture and the vocabulary come from {model}, in place of the recipe's "
+            + ", ".join(ignored)
         )
     reused = split_flags(settings.prepare_flags, "--reuse", "?")[0].get("--reuse")
     given = settings.prepared_data or reused
@@ -71,7 +75,7 @@ def starting_from(model: Path, settings: Settings, data: Path, extra: tuple[str,
         settings,
         arch=arch,
         model_flags=(*flags[2:], *kept),
-        prepare_flags=(*settings.prepare_flags, *(() if given else ("--reuse", str(vocabulary)))),
+        prepare_flags=(*preparing, *(() if given else ("--reuse", str(vocabulary)))),
     )
 
 

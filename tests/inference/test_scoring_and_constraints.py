@@ -126,7 +126,7 @@ def test_the_command_reads_constraints_as_a_spreadsheet_saves_them(
     [
         ("two.", [["好"]], {}, "can't spell '好'"),
         ("two.", [[], []], {}, "1 sentences, and 2 lists"),
-        ("two.", ["zwei"], {}, "give a list of constraints"),
+        ("two.", ["zwei"], {}, "give a list of constraints for each sentence"),
         ("", [["zwei"]], {}, "line 1 is empty"),
         ("Two. Six.", [["zwei"]], {"split_sentences": True}, "translated in 2 parts"),
         ("two.", [["eins zwei drei"]], {"max_len_b": 2}, "over the length cap"),

@@ -20,7 +20,7 @@ def start(model_with, tmp_path):
 def test_a_recipe_trains_on_from_a_model_of_another_size(driver, start, data, tmp_path):
     command = *driver, "FINETUNE_FROM=start.pt LR=0"
     result = run(*command, "'MODEL_FLAGS=--encoder-layers 1 --dropout 0.3'", cwd=tmp_path)
-    assert result.stderr.count("decides the architecture, and not ARCH, --encoder-layers") == 1
+    assert result.stderr.count("in place of the recipe's ARCH, --encoder-layers") == 1
     assert (tmp_path / "run/data/dict.de.txt").read_bytes() == (data / "dict.de.txt").read_bytes()
     before, after = load(start), load(tmp_path / "run/default/average.pt")
     torch.testing.assert_close(after["model"], before["model"], rtol=0, atol=1e-5)
@@ -37,6 +37,19 @@ def test_a_recipe_trains_on_from_a_model_of_another_size(driver, start, data, tm
     torch.save(before, start)
     result = run(*command, "'MODEL_FLAGS=--dropout 0.3'", cwd=tmp_path, ok=False)
     assert "start.pt" in result.stderr and "Add --restart" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "flags",
+    ["--separate-vocabularies --thresholdtgt 2", "--lowercase", "--dictionary en=a.txt de=b.txt"],
+)
+def test_a_recipes_own_vocabulary_gives_way(flags, driver, start, data, tmp_path):
+    preparing = f"'PREPARE_FLAGS={flags} --max-length 9'"
+    result = call(*driver, "--dry-run FINETUNE_FROM=start.pt", preparing, cwd=tmp_path)
+    (command,) = (line for line in result.stdout.splitlines() if line.startswith("deepnet prepare"))
+    assert command.endswith(f" --max-length 9 --reuse {data}")
+    for word in flags.split():
+        assert word not in command.split() and (word in result.stderr or word[0] != "-")
 
 
 def test_a_model_with_language_tags_keeps_them_for_one_direction(driver, tmp_path):

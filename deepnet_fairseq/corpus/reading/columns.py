@@ -107,7 +107,7 @@ def _by_order(width: int, request: Request) -> list[int]:
     if width < len(request.roles):
         raise ColumnError(
             "it has one column, and a source and a target are wanted; give a table, or a pair of "
-            "files as a prefix or as SOURCE,TARGET"
+            "files as SOURCE,TARGET or as a prefix, which is their name without .LANG"
         )
     raise ColumnError(
         f"it has {width} columns and no header; choose with {request.flag}, or name it *.txt if "
