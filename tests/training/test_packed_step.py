@@ -324,6 +324,19 @@ def test_the_start_up_check_tells_rounding_from_a_fault(fault, precision, uncomp
             require_agreement(*arguments)
 
 
+def test_the_check_allows_for_a_gradient_that_is_only_rounding():
+    """--steady cancels the gradient of a layer's last bias. These layers are as if just grown."""
+    model = perturbed(build("deepnorm", "--steady --encoder-layers 300 --decoder-layers 1"))
+    for name, weight in model.encoder.layers.named_parameters():
+        weight.data.fill_(name.endswith("norm.weight"))
+    for layer in model.decoder.layers:
+        layer.encoder_attn.out_proj.weight.data *= 10
+    lengths = (40,) * 80
+    require_agreement(
+        PackedStep(model, CRITERION, 3200), model, CRITERION, sample(lengths, lengths)
+    )
+
+
 def test_the_host_does_the_same_work_for_an_update_at_any_depth(data, gpu, uncompiled, monkeypatch):
     if gpu == "cpu":
         monkeypatch.setattr(spans.RowSpans, "attend", attend_by_mask)
