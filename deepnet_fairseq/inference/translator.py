@@ -13,8 +13,8 @@ from .locating import locate
 from .pipeline import Pipeline, Translation
 from .search import Decoding, without_unset
 
-# Text that was decoded with errors="surrogateescape" has these, and no tokeniser takes them.
 _FLAT_CONSTRAINTS = "give a list of constraints for each sentence, as in [[word, word], [word]]"
+# Text that was decoded with errors="surrogateescape" has these, and no tokeniser takes them.
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 AnyPath = str | os.PathLike[str]
