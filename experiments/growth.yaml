@@ -10,7 +10,7 @@ AVERAGE: 1
 MODEL: shallow
 choices:
   MODEL:
-    # It computes and starts as fairseq's Transformer, and trains until ten epochs bring no gain.
+    # It computes what fairseq's Transformer does, and trains until ten epochs bring no gain.
     shallow:
       ARCH: transformer_postnorm_tiny
       MODEL_FLAGS: --encoder-layers 4 --decoder-layers 4 $SHARED
