@@ -27,5 +27,5 @@ deepnet run multi30k_18_18 download prepare --dir "$OUT/multi30k" >&2
   HARSH="harsh=--lr 3e-3 --warmup-updates 200 --clip-norm 0"
 }
 
-# With the length cap under which the published tables were decoded.
-capped_compare() { deepnet compare --max-len-a 2 --max-len-b 10 "$@"; }
+# A collapsed model loops until the length cap, so a low one saves most of the time.
+capped_compare() { deepnet compare --max-len-a 2 --max-len-b 10 --fastest-cpu-path "$@"; }
