@@ -15,5 +15,4 @@ compare --methods "${MAIN[@]}" --depths 50 30-6 6 >/dev/null
 compare --depths 18 --methods postnorm_init dsinit admin b2t subln dlcl_postnorm dlcl_deepnorm \
   dlcl_encoder dlcl_no_norm average dense fusion transparent >/dev/null
 compare --depths 6 --methods rezero rfixup tfixup normformer branchnorm >/dev/null
-compare --methods postnorm --depths 6 --seeds 2 3 >/dev/null
-compare --methods "${MAIN[@]}" --depths 18 --seeds 2 3
+compare --methods prenorm dlcl_prenorm deepnorm --depths 18 --seeds 2 3

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# The runs of docs/results.md. Run it again to resume. PARTS="depths schemes" picks some of them.
+# The runs with --steady of docs/results.md. Run it again to resume. PARTS="depths schemes" picks
+# some of them.
 # shellcheck source=experiments/common.sh
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 
@@ -7,24 +8,19 @@ STEADY_DEFAULT="steady=--steady"
 STEADY_HARSH="steady_harsh=--steady ${HARSH#*=}"
 MULTI30K=("$DATA" "${TRANSLATION[@]}" "${LENGTH[@]}" --share-all-embeddings --jobs "$JOBS")
 
-part_depths() {
-  capped_compare "${MULTI30K[@]}" --out "$OUT/steady" --methods deepnorm --depths 6 18 30-6 100 \
-    --recipes "$STEADY_DEFAULT" "$STEADY_HARSH"
-}
+compare() { capped_compare "${MULTI30K[@]}" --out "$OUT/steady" "$@"; }
 
-# The two weakest cells, and the one that they are measured against.
-part_seeds() {
-  capped_compare "${MULTI30K[@]}" --out "$OUT/steady" --methods deepnorm --depths 6 30-6 100 \
-    --recipes "$STEADY_DEFAULT" --seeds 2 3
+part_depths() {
+  compare --methods deepnorm --depths 6 18 30-6 100 --recipes "$STEADY_DEFAULT" "$STEADY_HARSH"
 }
 
 part_schemes() {
-  capped_compare "${MULTI30K[@]}" --out "$OUT/steady" --depths 18 --recipes "$STEADY_HARSH" \
-    --methods dlcl_prenorm prenorm postnorm
-  capped_compare "${MULTI30K[@]}" --out "$OUT/steady" --depths 18 --recipes "$STEADY_DEFAULT" \
-    --methods postnorm_init dsinit admin b2t subln
-  capped_compare "${MULTI30K[@]}" --out "$OUT/steady" --depths 6 --recipes "$STEADY_DEFAULT" \
-    --methods postnorm rezero rfixup tfixup normformer branchnorm
+  compare --methods dlcl_prenorm prenorm postnorm --depths 18 --recipes "$STEADY_HARSH"
+  compare --methods postnorm --depths 6 --recipes "$STEADY_DEFAULT"
+}
+
+part_recent() {
+  compare --methods lns attnres keel gated_residual hyper --depths 100 --recipes "$STEADY_HARSH"
 }
 
 # An update keeps its 24 sentences, in passes of one or two.
@@ -34,21 +30,6 @@ part_small_batches() {
       --recipes "$STEADY_HARSH" --batch-size "$size" --required-batch-size-multiple 1 \
       --update-freq $((24 / size)) --batch-size-valid 128
   done
-}
-
-part_tatoeba() {
-  deepnet run tatoeba_zh_en download prepare --dir "$OUT/tatoeba" >&2
-  capped_compare "$OUT/tatoeba/data" "${TRANSLATION[@]}" "${LENGTH[@]}" --jobs "$JOBS" \
-    --share-decoder-input-output-embed --out "$OUT/steady_tatoeba" --methods deepnorm \
-    --depths 6 50 --recipes "$STEADY_HARSH"
-}
-
-part_convergence() {
-  capped_compare "$DATA" --out "$OUT/convergence" --jobs "$JOBS" --methods deepnorm \
-    --depths 6 18 50 --steady "${WIDTH[@]}" --share-all-embeddings --optimizer deepnet_adam \
-    --adam-betas "(0.9,0.98)" --lr 5e-3 --lr-scheduler polynomial_decay --warmup-updates 200 \
-    --total-num-update 1988 --max-update 1988 --max-tokens 2048 --num-workers 0 \
-    --criterion deepnet_cross_entropy --label-smoothing 0.1 --log-format simple
 }
 
 part_full_recipe() {
@@ -67,7 +48,7 @@ part_thousand_layers() {
   cmp "$run"/valid.{average,stock}.txt
 }
 
-ALL_PARTS="depths seeds schemes small_batches tatoeba convergence full_recipe thousand_layers"
+ALL_PARTS="depths schemes recent small_batches full_recipe thousand_layers"
 for part in ${PARTS:-$ALL_PARTS}; do
   "part_$part"
 done

@@ -12,7 +12,6 @@ from deepnet_fairseq.diagnostics.run_log import read_run
 from deepnet_fairseq.nn.schemes import SCHEMES
 
 _STATISTICS = ("nll", "unigram_nll", "source_gain", "encoder_likeness", "encoder_spread")
-_TATOEBA = ("calibration", "steady_tatoeba")
 # What `findings.mature_age` gives for these runs' warm-ups.
 _MATURE_AGE = 500
 
@@ -56,7 +55,7 @@ def main() -> None:
             risks[out / runs / name] = reading(probe)["risk"]
     for path in out.glob("*/*/result.json"):
         folder = path.parent
-        corpus = "Tatoeba" if folder.parent.name in _TATOEBA else "Multi30k"
+        corpus = "Tatoeba" if folder.parent.name == "calibration" else "Multi30k"
         if json.loads(path.read_bytes())["state"] != "diverged":
             rows.append(row(corpus, folder, risks.get(folder, "")))
     rows.sort(key=lambda cells: (int(cells[3][:-1]), cells[0]))
