@@ -324,17 +324,35 @@ def test_the_start_up_check_tells_rounding_from_a_fault(fault, precision, uncomp
             require_agreement(*arguments)
 
 
-def test_the_check_allows_for_a_gradient_that_is_only_rounding():
-    """--steady cancels the gradient of a layer's last bias. These layers are as if just grown."""
-    model = perturbed(build("deepnorm", "--steady --encoder-layers 300 --decoder-layers 1"))
-    for name, weight in model.encoder.layers.named_parameters():
-        weight.data.fill_(name.endswith("norm.weight"))
+@pytest.mark.parametrize(
+    ("name", "share", "passes"),
+    [
+        ("encoder.layers.0.final_layer_norm.bias", 1e-6, True),
+        ("encoder.layers.0.final_layer_norm.bias", 2e-5, False),
+        ("decoder.layers.0.encoder_attn.q_proj.weight", 1e-6, False),
+        ("decoder.layers.0.encoder_attn.q_proj.weight", 2e-8, True),
+    ],
+)
+def test_only_a_cancelled_bias_may_be_far_off(name, share, passes):
+    """Both gradients are tiny: --steady cancels the first, and small keys shrink the second."""
+    model = perturbed(build("deepnorm", "--steady --encoder-layers 32"))
     for layer in model.decoder.layers:
-        layer.encoder_attn.out_proj.weight.data *= 10
-    lengths = (40,) * 80
-    require_agreement(
-        PackedStep(model, CRITERION, 3200), model, CRITERION, sample(lengths, lengths)
-    )
+        layer.encoder_attn.kv_proj.weight.data *= 1e-3
+
+    class Faulty(PackedStep):
+        def __call__(self, *inputs, **options):
+            results, whole = super().__call__(*inputs, **options), self.weights.gradient
+            parts = zip(model.named_parameters(), self.weights.views(whole), strict=True)
+            wrong = next(part for (own, _), part in parts if own == name)
+            wrong.view(-1)[0] += share * whole.norm()
+            return results
+
+    arguments = Faulty(model, CRITERION, 60), model, CRITERION, sample(*LENGTHS[2])
+    if passes:
+        require_agreement(*arguments)
+    else:
+        with pytest.raises(MismatchError, match=name.rpartition(".0.")[2]):
+            require_agreement(*arguments)
 
 
 def test_the_host_does_the_same_work_for_an_update_at_any_depth(data, gpu, uncompiled, monkeypatch):

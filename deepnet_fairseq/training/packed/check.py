@@ -22,9 +22,11 @@ _LOSS, _WHOLE = "the loss", "the whole gradient"
 # What may differ, as a share of a quantity's size. Rounding alone can switch a ReLU, which moves
 # a gradient far more than it moves the loss.
 _LOSS_TOLERANCE, _GRADIENT_TOLERANCE = 1e-3, 2e-2
-# So may this share of the whole gradient, as some parts of it are 0 but for rounding. That rounding
-# grows with depth, and does not shrink as the gradient does in a trained model.
-_NEGLIGIBLE = 5e-6
+# So may this share of the whole gradient, as some parts of it are 0 but for rounding.
+_NEGLIGIBLE = 1e-7
+# --steady cancels the gradient of a layer's last bias, and leaves the rounding of a sum over all
+# tokens. A bias with less than this share of the whole gradient may differ by as much.
+_CANCELLED = 5e-6
 # In bfloat16, the packed step may also be this many times as far off as the plain model is.
 _ROUNDING_MARGIN = 4
 # The rounding of fewer numbers varies too much for that rule, so they count only in the whole.
@@ -70,7 +72,10 @@ def require_agreement(step: PackedStep, model: Any, criterion: Any, sample: dict
     errors = distances(float(step(sample, with_dropout=False)[0]), weights.gradient)
     for kind, error in errors.items():
         allowed = sizes[kind] * (_LOSS_TOLERANCE if kind == _LOSS else tolerance)
-        allowed += _ROUNDING_MARGIN * rounding[kind] + (kind != _LOSS) * _NEGLIGIBLE * sizes[_WHOLE]
+        allowed += _ROUNDING_MARGIN * rounding[kind]
+        if kind != _LOSS:
+            is_cancelled = kind.endswith("bias") and sizes[kind] < _CANCELLED * sizes[_WHOLE]
+            allowed += (_CANCELLED if is_cancelled else _NEGLIGIBLE) * sizes[_WHOLE]
         if not error <= allowed:
             raise MismatchError(
                 f"--packed and the plain model disagree on {kind}: it has size {sizes[kind]:.4g} "
