@@ -49,9 +49,7 @@ def naming_failures(path: Path | str) -> Iterator[None]:
             raise
         raise type(error)(f"cannot use {path}: {error}") from None
     except IsADirectoryError:
-        raise CheckpointError(
-            f"cannot read {path}: it is a folder; name a file, such as checkpoint_best.pt in it"
-        ) from None
+        raise CheckpointError(f"cannot read {path}: it is a folder; name a .pt file") from None
     except OSError as error:
         raise CheckpointError(f"cannot read {path}: {error.strerror or error}") from None
     except (RuntimeError, MemoryError, LookupError) as error:

@@ -12,7 +12,7 @@ from fairseq.models import MODEL_DATACLASS_REGISTRY
 from ..checkpoints.flags import MULTILINGUAL, model_flags, tag_flags
 from ..checkpoints.opening import Checkpoint
 from ..checkpoints.vetting import require_ours
-from ..corpus.folder import MANIFEST
+from ..corpus.folder import MANIFEST, DataFolder
 from ..corpus.vocabulary import OPTIONS
 from ..errors import CheckpointError, ConfigError
 from ..models.config import DeepTransformerConfig, flag
@@ -42,8 +42,8 @@ def starting_from(model: Path, settings: Settings, data: Path, extra: tuple[str,
         raise ConfigError("FINETUNE_FROM and --finetune-from-model both say where training starts")
     if not model.is_file():
         raise ConfigError(
-            f"FINETUNE_FROM takes a checkpoint's file, and {model} is none; `deepnet import` makes "
-            "one of a Hugging Face folder"
+            f"FINETUNE_FROM takes a checkpoint's .pt file, and {model} is none; name one, or make "
+            "one of a Hugging Face folder with `deepnet import`"
         )
     if own_code := user_dir_flags(training):
         load_user_dir(own_code[1])
@@ -59,14 +59,19 @@ def starting_from(model: Path, settings: Settings, data: Path, extra: tuple[str,
     overruled, kept = split_flags(settings.model_flags, " ".join(fixed), "?")
     shaping, preparing = split_flags(settings.prepare_flags, " ".join(map(flag, OPTIONS)), "*")
     ignored = ["ARCH"] * (settings.arch not in (Settings.arch, arch)) + [*overruled, *shaping]
-    if ignored:
-        logger.warning(
-            f"the architecture and the vocabulary come from {model}, in place of the recipe's "
-            + ", ".join(ignored)
-        )
     reused = split_flags(settings.prepare_flags, "--reuse", "?")[0].get("--reuse")
     given = settings.prepared_data or reused
     vocabulary = Path(given).expanduser() if given else _own_folder(saved, data)
+    if not DataFolder.open(vocabulary).tokenizes:
+        # It takes any text as it is, so there is no tokenising to skip.
+        skipping, preparing = split_flags(preparing, "--already-tokenized", "*")
+        ignored += [*skipping] + ["TOKENIZED"] * bool(settings.tokenized)
+        settings = replace(settings, tokenized=())
+    if ignored:
+        logger.warning(
+            f"the architecture and the vocabulary come from {model}, in place of the recipe's "
+            f"{', '.join(ignored)}; `deepnet grow` changes a model's depth or vocabulary"
+        )
     known = saved.directions(vocabulary)
     flags += _task_flags(saved.task(vocabulary), settings)
     if known and (new := [way for way in trained_directions(settings) if way not in known]):

@@ -92,4 +92,4 @@ def test_the_line_keeps_the_details_that_fairseq_wraps(data, model_with, tmp_pat
 @pytest.mark.parametrize("command", ["grow --encoder-layers 9 --out new.pt", "check --data {}"])
 def test_a_folder_in_place_of_a_checkpoint_gets_a_hint(command, trained, data, tmp_path):
     message = refusal("deepnet", command.format(data), trained, cwd=tmp_path)
-    assert "such as checkpoint_best.pt" in message
+    assert "it is a folder; name a .pt file" in message

@@ -52,6 +52,13 @@ def test_a_recipes_own_vocabulary_gives_way(flags, driver, start, data, tmp_path
         assert word not in command.split() and (word in result.stderr or word[0] != "-")
 
 
+@pytest.mark.parametrize("setting", ["PREPARE_FLAGS=--already-tokenized", "TOKENIZED=test"])
+def test_sentencepiece_takes_a_recipes_tokenised_text(setting, driver, start, tmp_path):
+    result = run(*driver, "FINETUNE_FROM=start.pt", setting, cwd=tmp_path)
+    assert "BLEU = " in result.stdout
+    assert "tokenized; `deepnet grow`" in result.stderr.lower()
+
+
 def test_a_model_with_language_tags_keeps_them_for_one_direction(driver, tmp_path):
     hub_models.m2m_100(tmp_path / "hub")
     call("deepnet import hub --data tokens --out start.pt -s fr -t en", cwd=tmp_path)
@@ -77,7 +84,7 @@ def test_a_vocabulary_that_has_moved_can_be_named(driver, start, data, tmp_path)
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        ("FINETUNE_FROM=absent", "FINETUNE_FROM takes a checkpoint's file"),
+        ("FINETUNE_FROM=absent", "FINETUNE_FROM takes a checkpoint's .pt file"),
         ("FINETUNE_FROM=start.pt GROW_FROM=start.pt", "not both"),
         ("FINETUNE_FROM=start.pt VOCAB_SIZE=9", "VOCAB_SIZE=9 has no effect"),
         ("FINETUNE_FROM=start.pt PAIRS=en-de", "PAIRS needs a model with language tags"),
