@@ -18,8 +18,9 @@ recipe MODEL=longer FINETUNE_FROM="$RUN/shallow/average.pt"
 recipe MODEL=grown FINETUNE_FROM="$RUN/start.pt"
 recipe MODEL=scratch
 for model in shallow/average start {longer,grown,scratch}/average; do
-  echo "$model: $(fairseq-validate "$DATA" --user-dir deepnet_fairseq --path "$RUN/$model.pt" \
-    --max-tokens 2048 --log-format simple 2>&1 | grep -o 'loss [0-9.]* | nll_loss [0-9.]*')"
+  echo "$model"
+  fairseq-validate "$DATA" --user-dir deepnet_fairseq --task translation --path "$RUN/$model.pt" \
+    --max-tokens 2048 --log-format simple 2>&1 | grep -o 'loss [0-9.]* | nll_loss [0-9.]*'
 done
 deepnet score "$RUN"/{longer,shallow,grown,scratch}/test.en-de.hyp "$RUN/start.hyp" \
   --ref "$DATA/raw/test.en-de.ref0"
