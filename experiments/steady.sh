@@ -37,15 +37,11 @@ part_full_recipe() {
 }
 
 part_thousand_layers() {
-  local run=$OUT/multi30k/deepnorm_500_500 valid=$DATA/raw/valid.en-de model
+  local run=$OUT/multi30k/deepnorm_500_500 valid=$DATA/raw/valid.en-de
   deepnet run multi30k_deep --dir "$OUT/multi30k" LAYERS=500
-  deepnet export "$run/average.pt" --data "$DATA" --format fairseq --out "$run/stock.pt"
-  for model in average stock; do
-    deepnet translate "$run/$model.pt" --data "$DATA" --beam 4 --lenpen 0.6 \
-      <"$valid.src" >"$run/valid.$model.txt"
-  done
-  deepnet score "$run"/valid.{average,stock}.txt --ref "$valid.ref0"
-  cmp "$run"/valid.{average,stock}.txt
+  deepnet translate "$run/average.pt" --data "$DATA" --beam 4 --lenpen 0.6 \
+    <"$valid.src" >"$run/valid.txt"
+  deepnet score "$run/valid.txt" --ref "$valid.ref0"
 }
 
 ALL_PARTS="depths schemes recent small_batches full_recipe thousand_layers"

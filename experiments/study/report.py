@@ -26,7 +26,7 @@ from .design import (
 )
 
 # The validation BLEU of `deepnet run multi30k_deep LAYERS=500`.
-_DEEPNORM_AT_DEEPEST = 19.1
+_DEEPNORM_AT_DEEPEST = 18.9
 _KEY = """A cell has the validation NLL in bits a token with the BLEU in brackets, for each seed in
 turn. † marks a run that the monitor failed, and ‡ a GPU's. The minutes were timed on this machine,
 one figure for each depth. A run's name is its method, depth, rate, seed and addition."""
