@@ -28,4 +28,4 @@ deepnet run multi30k_18_18 download prepare --dir "$OUT/multi30k" >&2
 }
 
 # A collapsed model loops until the length cap, so a low one saves most of the time.
-capped_compare() { deepnet compare --max-len-a 2 --max-len-b 10 --fastest-cpu-path "$@"; }
+capped_compare() { deepnet compare --max-len-a 2 --max-len-b 10 --cpu --fastest-cpu-path "$@"; }
